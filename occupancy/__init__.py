@@ -1,0 +1,19 @@
+"""Fast, exact FTRL over occupancy measures for tabular MDPs with heavy-tailed losses."""
+
+from occupancy.algorithms.ht_ftrl_om import HTFTRLOM
+from occupancy.environments.catalogue import make
+from occupancy.environments.environment import Environment
+from occupancy.environments.gym import from_gymnasium
+from occupancy.environments.noise import Gaussian, Noise, Pareto, RareLoss, Stable, StudentT, Weibull
+from occupancy.environments.regimes import Adaptive, Chaser, Corrupted, MeanSequence, Phases, Stochastic
+from occupancy.errors import SolverError, TooLargeError
+from occupancy.experiments.result import Result
+from occupancy.experiments.run import run
+from occupancy.mdp.layered import LayeredMDP
+from occupancy.mdp.layout import Layout
+from occupancy.mdp.planning import evaluate, plan
+from occupancy.mdp.stationary import StationaryMDP
+from occupancy.polytope.polytope import Polytope
+from occupancy.polytope.problem import Problem, Solution
+from occupancy.polytope.regularisers import Tsallis
+from occupancy.solvers.solve import solve

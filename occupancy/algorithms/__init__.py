@@ -1,0 +1,1 @@
+"""Learners and their parts. Nothing here can see an environment's true means."""

@@ -1,0 +1,137 @@
+"""The FTRL update, on the Newton solver's own arrays."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from occupancy.algorithms.learner import FAILED, PAUSED, READY, EpisodicCore
+from occupancy.algorithms.parts import Bonus, Centring, LearningRate, LossEstimator
+from occupancy.errors import real
+from occupancy.jit import Const, Indices, Vector, aligned, kernel
+from occupancy.jit.exact import two_sum
+from occupancy.jit.lanes import LANES, if_less, larger, largest, load, splat, store, total
+from occupancy.mdp.layout import Layout
+from occupancy.solvers.newton import signal_budget
+from occupancy.solvers.newton.anchor import take_levels
+from occupancy.solvers.newton.driver import advance, publish
+from occupancy.solvers.newton.packing import pair_of
+from occupancy.solvers.newton.state import POLISH, SEARCH, SOLVED, Newton, begin, copy
+
+
+class Parts(NamedTuple):
+    """The parts of an FTRL learner."""
+
+    rate: LearningRate
+    estimator: LossEstimator
+    bonus: Bonus
+    centring: Centring
+
+
+class FTRLCore(EpisodicCore):
+    """FTRL with known transitions. The cumulative loss is `newton.loss + newton.loss_error`."""
+
+    newton: Newton
+    rate: LearningRate
+    estimator: LossEstimator
+    bonus: Bonus
+    centring: Centring
+    alpha: float
+    clock: int  # episodes in the cumulative loss
+    eta: float
+    is_prepared: bool
+    budget: int
+    skipped: int
+    visits: Indices
+    mean: Vector
+    penalty: Vector  # subtracted from every reachable pair's loss in every episode
+    upper: Vector  # u at each step of the trajectory
+    increment: Vector
+    estimates: Vector
+
+    def __init__(self, layout: Layout, newton: Newton, alpha: float, parts: Parts) -> None:
+        super().__init__(layout)
+        self.newton, self.alpha, self.budget = newton, alpha, signal_budget(newton)
+        self.rate, self.estimator, self.bonus, self.centring = parts
+        n_pairs = newton.packing.n_pairs
+        self.visits = np.zeros(n_pairs, np.int64)
+        self.mean, self.penalty, self.increment = aligned(3 * n_pairs).reshape(3, -1)
+        self.upper, self.estimates = np.zeros((2, layout.horizon))
+        self.eta = real("the learning rate of episode 1", self.rate.at(1), above=0)
+        newton.rate = alpha * self.eta
+
+    @kernel
+    def prepare(self) -> int:
+        if self.is_prepared:
+            return READY
+        self.newton.budget = self.budget
+        phase = advance(self.newton)
+        if phase != SOLVED:
+            return PAUSED if phase >= SEARCH else FAILED
+        publish(self.newton, self.x, self.policy)
+        self.is_prepared = True
+        self.policy_version += 1
+        return READY
+
+    @kernel
+    def observe(self, states: Const[Indices], actions: Const[Indices], losses: Const[Vector]) -> None:
+        for step in range(len(states)):
+            self.upper[step] = self.x[states[step], actions[step]]
+        absorb(self, states, actions, losses)
+
+
+@kernel
+def absorb(core: FTRLCore, states: Const[Indices], actions: Const[Indices], losses: Const[Vector]) -> None:
+    """Add one episode's estimate to the cumulative loss, and set the solver up for the next."""
+    newton, t, increment, mean = core.newton, core.clock + 1, core.increment, core.mean
+    # Every part is asked before anything is changed, in case one of them raises.
+    eta = core.rate.at(t + 1)
+    core.bonus.fill(t, newton.exponent, newton.flow, newton.slack, increment)
+    check, skipped = splat(0.0), 0
+    for pair in range(0, len(increment), LANES):
+        steady = load(mean, pair) - load(core.penalty, pair) - load(increment, pair)
+        steady = if_less(load(newton.slack, pair), np.inf, steady, 0.0)
+        store(increment, pair, steady)
+        check += steady
+    finite = np.isfinite(total(check)) and 0 < eta < np.inf
+    for step in range(len(states)):
+        state, pair = states[step], pair_of(newton.packing, states[step], actions[step])
+        if newton.reachable[state]:
+            surprise = losses[step] - mean[pair]
+            estimate = core.estimator.estimate(t, surprise, core.x[state, actions[step]], core.upper[step])
+            increment[pair] += estimate
+            skipped += estimate == 0 and surprise != 0
+            finite &= np.isfinite(estimate)
+        core.estimates[step] = core.centring.moved(mean[pair], losses[step], core.visits[pair] + 1)
+    if not finite:
+        raise ValueError("the loss estimate or the bonus is not finite, or the learning rate is not positive")
+    for step in range(len(states)):
+        pair = pair_of(newton.packing, states[step], actions[step])
+        core.visits[pair] += 1
+        mean[pair] = core.estimates[step]
+    _add_to_loss(newton, increment, core.alpha * eta)
+    core.clock, core.eta, core.is_prepared = t, eta, False
+    core.skipped += skipped
+
+
+@kernel
+def _add_to_loss(newton: Newton, increment: Vector, rate: float) -> None:
+    """Keep V as it is, so that the slack moves with the loss and the rate."""
+    loss, loss_error, slack = newton.loss, newton.loss_error, newton.slack
+    copy(slack, newton.previous)
+    cooling, shrinkage = rate / newton.rate, splat(0.0)
+    for pair in range(0, len(increment), LANES):
+        high, error = two_sum(load(loss, pair), load(increment, pair))
+        store(loss, pair, high)
+        store(loss_error, pair, load(loss_error, pair) + error)
+        kept, moved = load(slack, pair) * cooling, load(increment, pair) * rate
+        store(slack, pair, kept + moved)
+        shrinkage = larger((0.0 - moved) / kept, shrinkage)
+    newton.rate = rate
+    worst = largest(shrinkage)
+    if worst < 0.5:
+        newton.wear = (newton.wear + 1) / (1 - worst)
+        begin(newton, POLISH)
+    else:
+        take_levels(newton, newton.previous)
+        newton.wear = np.inf
+        begin(newton, SEARCH)

@@ -1,0 +1,1 @@
+"""Noise laws, environments, the catalogue, and converters from other libraries."""

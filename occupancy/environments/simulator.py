@@ -1,0 +1,148 @@
+"""Episodes drawn from an environment, and the exact pseudo-regret of the policies that played them."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from occupancy.environments.noise import Noise
+from occupancy.environments.regimes import Adversary, History
+from occupancy.jit import Const, Indices, Struct, Table, Vector, inline, kernel
+from occupancy.jit.exact import two_sum
+from occupancy.jit.stream import Stream, pick, restart
+from occupancy.mdp.dynamics import Dynamics, best_value, policy_value, row_span
+from occupancy.mdp.layered import LayeredMDP, checked_policy
+from occupancy.mdp.planning import plan
+
+_STATE = ("first_episode", "mean", "cost", "cost_age", "past_cost", "paid", "paid_error")
+
+
+class Simulator(Struct):
+    """Plays episodes and keeps the accounts. Made by `Environment.simulator`.
+
+    The accounts are in costs: the means, shifted by the original means' optimal values. That leaves
+    every regret as it is, and in the stochastic regime makes it a sum of non-negative terms.
+    """
+
+    dynamics: Dynamics
+    noise: Noise
+    adversary: Adversary
+    history: History
+    stream: Stream
+    first_episode: int  # the learner's count when the accounts were opened
+    mean: Table
+    base_mean: Table
+    base_cost: Table
+    cost: Table
+    cost_age: int  # episodes played at `cost`
+    past_cost: Table  # the sum over the episodes before those
+    paid: float
+    paid_error: float
+    episode_cost: float
+    uniform_x: Table
+    scratch_cost: Table
+    action_values: Table
+    values: Vector
+
+    def __init__(self, mdp: LayeredMDP, mean: Table, noise: Noise, adversary: Adversary, seed: int) -> None:
+        self.layout = layout = mdp.layout
+        self.dynamics, self.noise, self.adversary = mdp.dynamics, noise, adversary
+        self.history, self.stream = History(layout), Stream(seed)
+        best = plan(mdp, mean)
+        self.base_cost = np.where(layout.available, best.action_values - best.state_values[:, None], 0.0)
+        self.base_mean, self.mean, self.cost = mean, mean.copy(), self.base_cost.copy()
+        self.past_cost, self.scratch_cost, self.action_values = np.zeros((3, *layout.shape))
+        self.uniform_x, self.values = mdp.occupancy(layout.uniform_policy()), best.state_values
+
+    def play(self, policy: ArrayLike) -> tuple[Indices, Indices, Vector]:
+        """Play one episode. Returns the H states, actions and losses that `learner.update` takes."""
+        _play(self, checked_policy(self.layout, policy))
+        return self.history.states.copy(), self.history.actions.copy(), self.history.losses.copy()
+
+    def state(self) -> dict[str, Any]:
+        """All that depends on the episodes played so far."""
+        return {name: getattr(self, name) for name in _STATE} | self.history.__getstate__()
+
+    def resume(self, state: dict[str, Any]) -> None:
+        """Carry on from the `state` of another simulator of the same environment."""
+        self.restore({name: state[name] for name in _STATE})
+        self.history.restore({name: state[name] for name in History._fields})
+
+    @property
+    def regret(self) -> float:
+        """The pseudo-regret so far, against the best fixed policy in hindsight."""
+        return regrets(self)[0]
+
+
+@inline
+def set_means(simulator: Simulator, policy: Const[Table]) -> bool:
+    """Let the adversary move. Returns whether the means changed."""
+    if not simulator.adversary.choose(simulator.history, policy, simulator.mean):
+        return False
+    cost, past_cost, age = simulator.cost, simulator.past_cost, simulator.cost_age
+    mean, base_mean, base_cost = simulator.mean, simulator.base_mean, simulator.base_cost
+    for state in range(cost.shape[0]):
+        for action in range(cost.shape[1]):
+            past_cost[state, action] += age * cost[state, action]
+            cost[state, action] = base_cost[state, action] + (mean[state, action] - base_mean[state, action])
+    simulator.cost_age = 0
+    return True
+
+
+@kernel
+def roll_out(simulator: Simulator, policy: Const[Table]) -> None:
+    """Draw the coming episode's trajectory into the history."""
+    dynamics, history, stream = simulator.dynamics, simulator.history, simulator.stream
+    restart(stream, simulator.first_episode + history.episodes)
+    state = pick(stream, dynamics.initial)
+    for layer in range(len(history.states)):
+        action = pick(stream, policy[state])
+        history.states[layer], history.actions[layer] = state, action
+        history.losses[layer] = simulator.noise.around(stream, simulator.mean[state, action])
+        begin, end = row_span(dynamics, layer, state, action)
+        if end > begin:
+            entry = begin + pick(stream, dynamics.probability[begin:end])
+            state = dynamics.offsets[layer + 1] + dynamics.successor[entry]
+
+
+@inline
+def cost_of_occupancy(x: Const[Table], cost: Table) -> float:
+    """<x, cost>"""
+    total = 0.0
+    for state in range(cost.shape[0]):
+        row = 0.0
+        for action in range(cost.shape[1]):
+            row += x[state, action] * cost[state, action]
+        total += row
+    return total
+
+
+@inline
+def close_episode(simulator: Simulator) -> None:
+    """Enter the episode in the history, and `episode_cost` in the accounts."""
+    history = simulator.history
+    for layer in range(len(history.states)):
+        history.visits[history.states[layer], history.actions[layer]] += 1
+    history.episodes += 1
+    simulator.cost_age += 1
+    simulator.paid, error = two_sum(simulator.paid, simulator.episode_cost)
+    simulator.paid_error += error
+
+
+@kernel
+def _play(simulator: Simulator, policy: Const[Table]) -> None:
+    set_means(simulator, policy)
+    roll_out(simulator, policy)
+    simulator.episode_cost = policy_value(simulator.dynamics, policy, simulator.cost, simulator.values)
+    close_episode(simulator)
+
+
+@kernel
+def regrets(simulator: Simulator) -> tuple[float, float]:
+    """The regret so far, and the uniform policy's regret on the same means."""
+    total, past_cost, cost = simulator.scratch_cost, simulator.past_cost, simulator.cost
+    for state in range(cost.shape[0]):
+        for action in range(cost.shape[1]):
+            total[state, action] = past_cost[state, action] + simulator.cost_age * cost[state, action]
+    best = best_value(simulator.dynamics, total, simulator.action_values, simulator.values)
+    return simulator.paid - best + simulator.paid_error, cost_of_occupancy(simulator.uniform_x, total) - best

@@ -1,0 +1,1 @@
+"""Running learners in environments, and what comes of it."""

@@ -1,0 +1,79 @@
+"""The compiled loop that plays an episodic learner against a simulator."""
+
+import numpy as np
+
+from occupancy.algorithms.learner import READY, EpisodicCore, EpisodicLearner, first_impossible_step
+from occupancy.environments.environment import Environment
+from occupancy.environments.simulator import (
+    Simulator, close_episode, cost_of_occupancy, regrets, roll_out, set_means,
+)  # fmt: skip
+from occupancy.experiments.report import Report, is_due, note
+from occupancy.jit import Struct, kernel
+from occupancy.mdp.dynamics import Dynamics, policy_value
+
+
+class EpisodicMatch(Struct):
+    """A learner, a simulator, and how the learner's model relates to the true one."""
+
+    core: EpisodicCore
+    simulator: Simulator
+    use_occupancy: bool  # core.x is the true occupancy, which saves evaluating the policy
+    check_steps: bool  # the learner was told a model, `believed`, that is not the true one
+    believed: Dynamics
+    evaluated_version: int
+
+    def __init__(self, learner: EpisodicLearner, env: Environment, seed: int) -> None:
+        fresh = env.simulator(seed)
+        if not learner.layout.same_pairs(fresh.layout):
+            raise ValueError(
+                f"the learner was built for {learner.layout}, but the environment has {fresh.layout}"
+                " or other available actions"
+            )
+        self.learner, self.core, self.simulator = learner, learner.core, fresh
+        fresh.first_episode = learner.episodes
+        if learner.accounts is not None:
+            fingerprint, earlier = learner.accounts
+            if fingerprint == env.fingerprint and earlier.first_episode + earlier.history.episodes == learner.episodes:
+                fresh.resume(earlier.state())
+        learner.accounts = (env.fingerprint, fresh)
+        told = learner.known_model
+        self.believed = (told or env.mdp).dynamics
+        self.check_steps = told is not None and not told.same_as(env.mdp)
+        self.use_occupancy = learner.has_exact_occupancy and not self.check_steps
+        self.evaluated_version = -1
+
+    def play(self, report: Report, stop: int) -> None:
+        """Play until the learner has seen `stop` episodes."""
+        while _play(self, report, stop) != READY:
+            self.learner.prepare()
+
+
+@kernel
+def _play(match: EpisodicMatch, report: Report, stop: int) -> int:
+    core, simulator, history = match.core, match.simulator, match.simulator.history
+    while core.episodes < stop:
+        status = core.prepare()
+        if status != READY:
+            return status
+        means_changed = set_means(simulator, core.policy)
+        if match.use_occupancy:
+            simulator.episode_cost = cost_of_occupancy(core.x, simulator.cost)
+        elif means_changed or core.policy_version != match.evaluated_version:
+            simulator.episode_cost = policy_value(simulator.dynamics, core.policy, simulator.cost, simulator.values)
+            match.evaluated_version = core.policy_version
+        roll_out(simulator, core.policy)
+        if match.check_steps and first_impossible_step(match.believed, history.states, history.actions) >= 0:
+            raise ValueError("the environment made a transition that the learner's model gives probability 0")
+        for step in range(len(history.losses)):
+            if not np.isfinite(history.losses[step]):
+                raise ValueError("the environment drew a loss that is not finite")
+            if len(report.losses):
+                row = core.episodes - report.start
+                report.states[row, step], report.actions[row, step] = history.states[step], history.actions[step]
+                report.losses[row, step] = history.losses[step]
+        core.observe(history.states, history.actions, history.losses)
+        core.episodes += 1
+        close_episode(simulator)
+        if is_due(report, core.episodes):
+            note(report, *regrets(simulator))
+    return READY

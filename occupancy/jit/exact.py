@@ -1,0 +1,20 @@
+"""Sums and products of floats together with their rounding errors."""
+
+from typing import Any
+
+from numba import types
+from numba.extending import intrinsic, register_jitable
+
+
+@register_jitable(forceinline=True)
+def two_sum(a: Any, b: Any) -> Any:
+    """a + b and the rounding error of that sum (Knuth), for numbers or lanes."""
+    rounded = a + b
+    b_part = rounded - a
+    return rounded, (a - (rounded - b_part)) + (b - b_part)
+
+
+@intrinsic
+def exact_fma(typing: Any, a: Any, b: Any, c: Any) -> Any:
+    """a * b + c, rounded once on every processor."""
+    return types.float64(*[types.float64] * 3), lambda context, builder, _, values: builder.fma(*values)

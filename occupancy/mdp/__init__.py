@@ -1,0 +1,1 @@
+"""Layered and stationary models, and planning on them."""

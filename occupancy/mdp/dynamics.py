@@ -1,0 +1,144 @@
+"""Transition probabilities as kernels see them, and the passes over them."""
+
+import numpy as np
+
+from occupancy.jit import Const, Flags, Indices, Links, Mask, Struct, Table, Vector, inline, kernel
+from occupancy.jit.lanes import LANES, fma, load, splat, total
+from occupancy.mdp.inputs import Rows
+from occupancy.mdp.layout import Layout
+
+
+class Dynamics(Struct):
+    """Compressed rows for all layers. Layers with the same table point to the same rows."""
+
+    offsets: Indices
+    initial: Vector
+    available: Mask
+    first_row: Indices
+    row_start: Indices
+    successor: Links  # counted from the start of the next layer
+    probability: Vector
+
+    def __init__(self, layout: Layout, tables: list[Rows]) -> None:
+        self.offsets, self.initial, self.available = layout.offsets, layout.initial, layout.available
+        first_rows: dict[int, int] = {}
+        starts, successors, probabilities = [np.zeros(1, np.int64)], [np.zeros(0, np.uint32)], [np.zeros(0)]
+        n_rows = 0
+        for rows in tables:
+            if id(rows) not in first_rows:
+                first_rows[id(rows)] = n_rows
+                n_rows += len(rows.start) - 1
+                starts.append(rows.start[1:] + starts[-1][-1])
+                successors.append(rows.successor)
+                probabilities.append(rows.probability)
+        self.first_row = np.array([first_rows[id(rows)] for rows in tables], np.int64)
+        self.row_start = np.concatenate(starts)
+        self.successor = np.concatenate(successors)
+        self.probability = np.concatenate(probabilities)
+
+
+@inline
+def row_span(dynamics: Dynamics, layer: int, state: int, action: int) -> tuple[int, int]:
+    """Where a pair's successors begin and end. Pairs of the last layer have none."""
+    if layer == len(dynamics.first_row):
+        return 0, 0
+    row = dynamics.first_row[layer] + (state - dynamics.offsets[layer]) * dynamics.available.shape[1] + action
+    return dynamics.row_start[row], dynamics.row_start[row + 1]
+
+
+@inline
+def expectation(dynamics: Dynamics, layer: int, state: int, action: int, values: Vector) -> float:
+    """The mean of `values`, given for all states, at the state that follows a pair."""
+    begin, end = row_span(dynamics, layer, state, action)
+    probability, successor, base = dynamics.probability, dynamics.successor, dynamics.offsets[layer + 1]
+    mean = 0.0
+    if end - begin >= LANES and successor[end - 1] == end - begin - 1:  # no gaps, so no indirection
+        partial, shift = splat(0.0), base - begin
+        while begin + LANES <= end:
+            partial = fma(load(probability, begin), load(values, shift + begin), partial)
+            begin += LANES
+        mean = total(partial)
+    for entry in range(begin, end):
+        mean += probability[entry] * values[base + successor[entry]]
+    return mean
+
+
+@inline
+def initial_mean(dynamics: Dynamics, values: Vector) -> float:
+    """The mean of `values` at the first state."""
+    mean = 0.0
+    for state in range(len(dynamics.initial)):
+        mean += dynamics.initial[state] * values[state]
+    return mean
+
+
+@kernel
+def mark_reachable(dynamics: Dynamics, reachable: Flags) -> None:
+    """Flag the states that some policy visits."""
+    offsets = dynamics.offsets
+    for state in range(len(reachable)):
+        reachable[state] = state < offsets[1] and dynamics.initial[state] > 0
+    for layer in range(len(offsets) - 2):
+        for state in range(offsets[layer], offsets[layer + 1]):
+            if reachable[state]:
+                for action in range(dynamics.available.shape[1]):
+                    begin, end = row_span(dynamics, layer, state, action)
+                    for entry in range(begin, end):
+                        if dynamics.probability[entry] > 0:
+                            reachable[offsets[layer + 1] + dynamics.successor[entry]] = True
+
+
+@kernel
+def count_entries(dynamics: Dynamics, states: Const[Flags]) -> int:
+    """The number of non-zero probabilities in the rows of the flagged states."""
+    count, last_action = 0, dynamics.available.shape[1] - 1
+    for layer in range(len(dynamics.first_row)):
+        for state in range(dynamics.offsets[layer], dynamics.offsets[layer + 1]):
+            if states[state]:
+                count += row_span(dynamics, layer, state, last_action)[1] - row_span(dynamics, layer, state, 0)[0]
+    return count
+
+
+@kernel
+def best_value(dynamics: Dynamics, loss: Const[Table], action_values: Table, values: Vector) -> float:
+    """Backward induction. Fills in the optimal values and returns the least expected loss."""
+    for layer in range(len(dynamics.offsets) - 2, -1, -1):
+        for state in range(dynamics.offsets[layer], dynamics.offsets[layer + 1]):
+            best = np.inf
+            for action in range(loss.shape[1]):
+                value = np.inf
+                if dynamics.available[state, action]:
+                    value = loss[state, action] + expectation(dynamics, layer, state, action, values)
+                action_values[state, action] = value
+                best = min(best, value)
+            values[state] = best
+    return initial_mean(dynamics, values)
+
+
+@kernel
+def policy_value(dynamics: Dynamics, policy: Const[Table], loss: Const[Table], values: Vector) -> float:
+    """Fill in a policy's values and return its expected loss."""
+    for layer in range(len(dynamics.offsets) - 2, -1, -1):
+        for state in range(dynamics.offsets[layer], dynamics.offsets[layer + 1]):
+            value = 0.0
+            for action in range(loss.shape[1]):
+                if policy[state, action] > 0:
+                    ahead = expectation(dynamics, layer, state, action, values)
+                    value += policy[state, action] * (loss[state, action] + ahead)
+            values[state] = value
+    return initial_mean(dynamics, values)
+
+
+@kernel
+def push_forward(dynamics: Dynamics, policy: Const[Table], x: Table, mass: Vector) -> None:
+    """Fill in a policy's occupancy of each pair and each state."""
+    offsets = dynamics.offsets
+    for state in range(len(mass)):
+        mass[state] = dynamics.initial[state] if state < offsets[1] else 0.0
+    for layer in range(len(offsets) - 1):
+        for state in range(offsets[layer], offsets[layer + 1]):
+            for action in range(x.shape[1]):
+                x[state, action] = flow = mass[state] * policy[state, action]
+                begin, end = row_span(dynamics, layer, state, action)
+                for entry in range(begin, end):
+                    mass[offsets[layer + 1] + dynamics.successor[entry]] += flow * dynamics.probability[entry]

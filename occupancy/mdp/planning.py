@@ -1,0 +1,40 @@
+"""Optimal and fixed policies for a known loss."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from occupancy.jit import Table, Vector
+from occupancy.mdp.dynamics import best_value, policy_value
+from occupancy.mdp.layered import LayeredMDP, checked_policy, layered
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """A best policy, its expected loss `value`, and the least loss to go from each state and pair."""
+
+    policy: Table
+    value: float
+    state_values: Vector
+    action_values: Table
+
+
+def plan(mdp: LayeredMDP, loss: ArrayLike) -> Plan:
+    """Minimise the expected total loss by backward induction.
+
+    The policy takes the first of the best actions, and is uniform at unreachable states.
+    """
+    layout = layered(mdp).layout
+    action_values, state_values = np.empty(layout.shape), np.empty(layout.n_states)
+    value = best_value(mdp.dynamics, layout.table("loss", loss), action_values, state_values)
+    greedy = np.arange(layout.n_actions) == action_values.argmin(axis=1)[:, None]
+    policy = np.where(mdp.reachable[:, None], greedy, layout.uniform_policy())
+    return Plan(policy, value, state_values, action_values)
+
+
+def evaluate(mdp: LayeredMDP, policy: ArrayLike, loss: ArrayLike) -> float:
+    """The expected total loss of `policy`."""
+    layout = layered(mdp).layout
+    table = layout.table("loss", loss)
+    return policy_value(mdp.dynamics, checked_policy(layout, policy), table, np.empty(layout.n_states))

@@ -1,0 +1,1 @@
+"""Occupancy polytopes, regularisers, and the FTRL problem that joins them."""

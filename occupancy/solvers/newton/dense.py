@@ -1,0 +1,157 @@
+"""The flow system of a dense model. Its Hessian is block tridiagonal over the layers."""
+
+import numpy as np
+
+from occupancy.jit import Indices, Vector, aligned, inline, kernel
+from occupancy.jit.lanes import LANES, load, splat, store
+from occupancy.mdp.dynamics import Dynamics, row_span
+from occupancy.solvers.newton.blocks import add_product, add_rows, four_dots, invert
+from occupancy.solvers.newton.packing import Packing, pair_of
+from occupancy.solvers.newton.system import FlowSystem, check_factor_size
+
+
+class DenseSystem(FlowSystem):
+    """Eliminates the layers from first to last.
+
+    With K the coupling of a layer to the next, and S what is left of its diagonal block, it keeps
+    S^-1 and the gain S^-1 K. Explicit inverses turn each solve into products, which vectorise.
+    """
+
+    square_start: Indices
+    coupling_start: Indices
+    transitions: Vector
+    inverse: Vector
+    gain: Vector
+    weighted: Vector
+    coupling: Vector
+
+    def __init__(self, packing: Packing) -> None:
+        widths = np.diff(packing.layer_start)
+        sizes = np.zeros((2, len(widths) + 1), np.int64)
+        sizes[0, 1:], sizes[1, 1:-1] = widths * widths, widths[:-1] * widths[1:]
+        self.packing = packing
+        self.square_start, self.coupling_start = sizes.cumsum(axis=1)
+        squares, couplings = int(self.square_start[-1]), int(self.coupling_start[-1])
+        check_factor_size(squares + couplings * (packing.n_actions + 1))
+        self.transitions = aligned(couplings * packing.n_actions)
+        self.inverse, self.gain = aligned(squares), aligned(couplings)
+        self.coupling = aligned(int(sizes.max()))
+        self.weighted = aligned(len(self.coupling) * packing.n_actions)
+        self.refactor_cost = 1 + squares / packing.n_slots / 6
+        self.work = self.refactor_cost * (couplings * packing.n_actions + 20 * packing.n_pairs)
+
+    @kernel
+    def expect(self, first: int, last: int, values: Vector, ahead: Vector) -> None:
+        for layer in range(first, last):
+            start, width, next_width = _extent(self, layer)
+            at, n_actions = self.coupling_start[layer] * self.packing.n_actions, self.packing.n_actions
+            for pair in range(start * n_actions, (start + width) * n_actions, LANES):
+                store(ahead, pair, four_dots((self.transitions, at), next_width, (values, start + width)))
+                at += LANES * next_width
+
+    @kernel
+    def spread(self, first: int, last: int, flow: Vector, inflow: Vector) -> None:
+        n_actions = self.packing.n_actions
+        for layer in range(first, last):
+            start, width, next_width = _extent(self, layer)
+            table = (self.transitions, self.coupling_start[layer] * n_actions)
+            add_rows((inflow, start + width), table, width * n_actions, next_width, (flow, start * n_actions))
+
+    @kernel
+    def factorise(self, weight: Vector, scale: Vector) -> None:
+        n_actions, inverse, coupling = self.packing.n_actions, self.inverse, self.coupling
+        _clear(inverse, 0, self.square_start[1])
+        for layer in range(len(self.square_start) - 1):
+            start, width, next_width = _extent(self, layer)
+            block, next_block = self.square_start[layer], self.square_start[layer + 1]
+            for row in range(width):
+                inverse[block + row * width + row] += 1.0
+                for column in range(row):
+                    inverse[block + column * width + row] = inverse[block + row * width + column]
+            invert((inverse, block), width)
+            if next_width == 0:
+                break
+            table = (self.transitions, self.coupling_start[layer] * n_actions)
+            _weigh_rows(self, layer, weight, scale)
+            _clear(inverse, next_block, next_width * next_width)
+            add_product(
+                (inverse, next_block), table, (self.weighted, 0), width * n_actions, next_width, next_width, True
+            )
+            for row in range(next_width):
+                _scale(inverse, next_block + row * next_width, next_width, scale[start + width + row])
+            gain = (self.gain, self.coupling_start[layer])
+            _clear(self.gain, gain[1], width * next_width)
+            add_product(gain, (inverse, block), (coupling, 0), width, width, next_width, False)
+            _scale(coupling, 0, width * next_width, -1.0)
+            add_product((inverse, next_block), (coupling, 0), gain, width, next_width, next_width, True)
+
+    @kernel
+    def solve(self, vector: Vector) -> None:
+        horizon, own = len(self.square_start) - 1, self.coupling
+        for layer in range(horizon - 1):
+            start, width, next_width = _extent(self, layer)
+            gain = (self.gain, self.coupling_start[layer])
+            add_rows((vector, start + width), gain, width, next_width, (vector, start))
+        for layer in range(horizon - 1, -1, -1):
+            start, width, next_width = _extent(self, layer)
+            for row in range(0, width, LANES):
+                rows = (self.inverse, self.square_start[layer] + row * width)
+                store(own, row, four_dots(rows, width, (vector, start)))
+            for row in range(0, width, LANES):
+                rows = (self.gain, self.coupling_start[layer] + row * next_width)
+                store(vector, start + row, load(own, row) + four_dots(rows, next_width, (vector, start + width)))
+
+
+@inline
+def _extent(system: DenseSystem, layer: int) -> tuple[int, int, int]:
+    """A layer's first slot, its width and the next layer's width."""
+    starts = system.packing.layer_start
+    end = starts[layer + 1]
+    return starts[layer], end - starts[layer], starts[min(layer + 2, len(starts) - 1)] - end
+
+
+@inline
+def _clear(array: Vector, start: int, count: int) -> None:
+    for at in range(start, start + count, LANES):
+        store(array, at, splat(0.0))
+
+
+@inline
+def _scale(array: Vector, start: int, count: int, factor: float) -> None:
+    for at in range(start, start + count, LANES):
+        store(array, at, load(array, at) * factor)
+
+
+@inline
+def _weigh_rows(system: DenseSystem, layer: int, weight: Vector, scale: Vector) -> None:
+    """weighted = W P D for one layer, and coupling = D times its sums over the actions."""
+    start, width, next_width = _extent(system, layer)
+    n_actions, transitions, weighted = system.packing.n_actions, system.transitions, system.weighted
+    table = system.coupling_start[layer] * n_actions
+    for row in range(width):
+        for column in range(0, next_width, LANES):
+            combined, next_scale = splat(0.0), load(scale, start + width + column)
+            for pair in range(row, n_actions * width, width):
+                at = pair * next_width + column
+                entries = load(transitions, table + at) * weight[start * n_actions + pair] * next_scale
+                store(weighted, at, entries)
+                combined += entries
+            store(system.coupling, row * next_width + column, combined * scale[start + row])
+
+
+@kernel
+def load_transitions(system: DenseSystem, dynamics: Dynamics) -> None:
+    """Copy a model's probabilities into the system's blocks."""
+    packing, offsets = system.packing, dynamics.offsets
+    for layer in range(len(offsets) - 2):
+        start, width, next_width = _extent(system, layer)
+        table = system.coupling_start[layer] * packing.n_actions
+        for state in range(offsets[layer], offsets[layer + 1]):
+            if packing.slot_of[state] < 0:
+                continue
+            for action in range(packing.n_actions):
+                row = table + (pair_of(packing, state, action) - start * packing.n_actions) * next_width
+                begin, end = row_span(dynamics, layer, state, action)
+                for entry in range(begin, end):
+                    column = packing.slot_of[offsets[layer + 1] + dynamics.successor[entry]] - start - width
+                    system.transitions[row + column] = dynamics.probability[entry]

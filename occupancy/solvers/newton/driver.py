@@ -1,0 +1,122 @@
+"""The Newton solver's control flow. All its state is in the struct, so it can pause for Ctrl-C."""
+
+import numpy as np
+
+from occupancy.jit import Table, inline, kernel
+from occupancy.solvers.newton.anchor import anchor, take_levels
+from occupancy.solvers.newton.polish import is_exact, measure, polish_step
+from occupancy.solvers.newton.search import follow_policy, search_step
+from occupancy.solvers.newton.state import FAILED, POLISH, SEARCH, SOLVED, UNIT, Newton
+
+# x inherits k times the slack's relative error. This bound on their product keeps that under 1e-11.
+_MOST_WEAR = 5e4
+_DIRECT_ITERATIONS = 40
+_MOST_STALLS = 6
+_POLISH_RANGE = 0.8
+
+
+@inline
+def _is_worn(newton: Newton) -> bool:
+    return not 0 < newton.wear * newton.exponent < _MOST_WEAR
+
+
+@inline
+def _enter(newton: Newton, phase: int) -> None:
+    newton.phase, newton.residual = phase, np.inf
+
+
+@inline
+def _restart_on_path(newton: Newton) -> None:
+    """Begin again with a sliver of the loss, to be grown in stages: slower, but hard to derail."""
+    heaviest = 0.0
+    for loss in newton.loss:
+        heaviest = max(heaviest, abs(loss))
+    newton.stage = min(1.0, 1 / heaviest / newton.rate)
+    newton.growth = 8.0 ** (0.5**newton.stalls)
+    newton.stalls += 1
+    newton.level[:] = np.nan
+    newton.wear = np.inf
+    _enter(newton, SEARCH if newton.stalls <= _MOST_STALLS else FAILED)
+
+
+@inline
+def _count_iteration(newton: Newton) -> bool:
+    if newton.iterations >= newton.max_iterations:
+        newton.phase = FAILED
+        return False
+    newton.iterations += 1
+    newton.total_iterations += 1
+    return True
+
+
+@inline
+def _search(newton: Newton) -> None:
+    if newton.residual == np.inf:
+        follow_policy(newton)
+        if not newton.merit < np.inf:
+            _restart_on_path(newton)
+    elif newton.residual > newton.handover:
+        if _count_iteration(newton):
+            overdue = newton.stalls == 0 and newton.iterations > _DIRECT_ITERATIONS
+            if overdue or not search_step(newton):
+                _restart_on_path(newton)
+            newton.factor_is_usable = False
+    elif newton.stage < 1:
+        # Scaling the slack with the loss keeps the policy.
+        stage = min(1.0, newton.stage * newton.growth)
+        take_levels(newton, newton.slack)
+        for slot in range(len(newton.level)):
+            newton.level[slot] *= stage / newton.stage
+        newton.stage, newton.wear, newton.residual = stage, np.inf, np.inf
+    else:
+        newton.handover /= 8  # should polishing fail, the search goes further next time
+        if _is_worn(newton):
+            take_levels(newton, newton.slack)
+        _enter(newton, POLISH)
+
+
+@inline
+def _polish(newton: Newton) -> None:
+    residual = measure(newton)
+    if is_exact(newton, residual):
+        newton.phase = SOLVED
+        if newton.factor_age == 0:
+            newton.fresh_iterations += (newton.iterations - newton.fresh_iterations) / 4
+        newton.factor_waste = max(0.0, newton.factor_waste + newton.iterations - newton.fresh_iterations + 0.25)
+        newton.factor_age += 1
+    elif not residual < _POLISH_RANGE or (residual > max(newton.residual, 1e-3) and newton.factor_age == 0):
+        _enter(newton, SEARCH)
+    elif _count_iteration(newton) and not polish_step(newton, residual):
+        take_levels(newton, newton.previous)
+        newton.wear = np.inf
+        _enter(newton, SEARCH)
+
+
+@kernel
+def advance(newton: Newton) -> int:
+    """Iterate until the solve ends or the budget is spent, and return the phase."""
+    while newton.phase >= SEARCH and newton.budget > 0:
+        newton.budget -= 1
+        if newton.residual == np.inf and _is_worn(newton):
+            anchor(newton)
+        if newton.phase == POLISH:
+            _polish(newton)
+        else:
+            _search(newton)
+    return newton.phase
+
+
+@kernel
+def publish(newton: Newton, x: Table, policy: Table) -> None:
+    """Write the rows of reachable states into (S, A) tables."""
+    packing, flow, reachable = newton.packing, newton.flow, newton.reachable
+    slot_of, first_pair, strides = packing.slot_of, packing.first_pair, packing.stride
+    for state in range(len(reachable)):
+        if reachable[state]:
+            first, stride = np.uint64(first_pair[slot_of[state]]), np.uint64(strides[slot_of[state]])
+            mass = 0.0
+            for action in range(np.uint64(x.shape[1])):
+                mass += flow[first + action * stride]
+            for action in range(np.uint64(x.shape[1])):
+                x[state, action] = flow[first + action * stride] * (1 / UNIT)
+                policy[state, action] = flow[first + action * stride] / mass

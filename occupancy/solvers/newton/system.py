@@ -1,0 +1,43 @@
+"""The linear algebra that Newton's method needs from a model, dense or sparse."""
+
+from occupancy.errors import TooLargeError
+from occupancy.jit import Struct, Vector, virtual
+from occupancy.solvers.newton.packing import Packing
+
+MAX_FACTOR_ENTRIES = 250_000_000
+
+
+def check_factor_size(entries: float) -> None:
+    """Refuse a Hessian factor past the size limit, before it is allocated."""
+    if entries > MAX_FACTOR_ENTRIES:
+        raise TooLargeError(
+            f"the Newton factor of this model needs over {MAX_FACTOR_ENTRIES:,} entries, which is the limit"
+        )
+
+
+class FlowSystem(Struct):
+    """Products with P and solves with the dual Hessian E W E^T, all in the order of `packing`."""
+
+    packing: Packing
+    work: float  # the time of an iteration with a factorisation, in scalar multiply-adds
+    refactor_cost: float  # the time of a factorisation, in iterations
+
+    @virtual
+    def expect(self, first: int, last: int, values: Vector, ahead: Vector) -> None:
+        """ahead = P values, for the pairs of layers first <= h < last. No step leaves the last layer."""
+        raise NotImplementedError
+
+    @virtual
+    def spread(self, first: int, last: int, flow: Vector, inflow: Vector) -> None:
+        """inflow += P^T flow, from the pairs of layers first <= h < last."""
+        raise NotImplementedError
+
+    @virtual
+    def factorise(self, weight: Vector, scale: Vector) -> None:
+        """Factorise D E W E^T D, where D = diag(scale) makes each state's own weights sum to 1."""
+        raise NotImplementedError
+
+    @virtual
+    def solve(self, vector: Vector) -> None:
+        """Apply the inverse of the factorised matrix in place."""
+        raise NotImplementedError
