@@ -17,3 +17,6 @@ from occupancy.polytope.polytope import Polytope
 from occupancy.polytope.problem import Problem, Solution
 from occupancy.polytope.regularisers import Tsallis
 from occupancy.solvers.solve import solve
+from occupancy.algorithms.ht_ftrl_uob import HTFTRLUOB
+from occupancy.polytope.confidence import ConfidenceSet
+from occupancy.solvers.occupancy_bounds import lower_occupancy, upper_occupancy

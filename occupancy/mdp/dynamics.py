@@ -79,13 +79,16 @@ def mark_reachable(dynamics: Dynamics, reachable: Flags) -> None:
     for state in range(len(reachable)):
         reachable[state] = state < offsets[1] and dynamics.initial[state] > 0
     for layer in range(len(offsets) - 2):
+        missing = offsets[layer + 2] - offsets[layer + 1]
         for state in range(offsets[layer], offsets[layer + 1]):
-            if reachable[state]:
-                for action in range(dynamics.available.shape[1]):
+            for action in range(dynamics.available.shape[1]):
+                if missing and reachable[state] and dynamics.available[state, action]:
                     begin, end = row_span(dynamics, layer, state, action)
                     for entry in range(begin, end):
-                        if dynamics.probability[entry] > 0:
-                            reachable[offsets[layer + 1] + dynamics.successor[entry]] = True
+                        successor = offsets[layer + 1] + dynamics.successor[entry]
+                        if dynamics.probability[entry] > 0 and not reachable[successor]:
+                            reachable[successor] = True
+                            missing -= 1
 
 
 @kernel

@@ -88,3 +88,10 @@ class Layout:
 
     def __repr__(self) -> str:
         return f"Layout({self.horizon} layers, {self.n_states} states, {self.n_actions} actions)"
+
+
+def just_layout(layout: object) -> Layout:
+    """Return `layout` if it is one. Learners that must learn the transitions never get to hold them."""
+    if not isinstance(layout, Layout):
+        raise ValueError(f"expected a Layout, such as mdp.layout, not {type(layout).__name__}")
+    return layout

@@ -6,8 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from occupancy.errors import SolverError, real
-from occupancy.jit import Table
+from occupancy.jit import Table, Vector
 from occupancy.mdp.inputs import frozen, numbers
+from occupancy.polytope.confidence import ConfidenceSet
 from occupancy.polytope.polytope import Polytope
 from occupancy.polytope.regularisers import Tsallis
 
@@ -15,7 +16,9 @@ from occupancy.polytope.regularisers import Tsallis
 class Problem:
     """Minimise <x, loss> + regulariser(x) / eta over x in `polytope`."""
 
-    def __init__(self, polytope: Polytope, loss: ArrayLike, regulariser: Tsallis, eta: float) -> None:
+    def __init__(self, polytope: Polytope | ConfidenceSet, loss: ArrayLike, regulariser: Tsallis, eta: float) -> None:
+        if isinstance(polytope, ConfidenceSet):
+            polytope = Polytope(polytope)
         if not isinstance(polytope, Polytope):
             raise ValueError(f"expected a polytope such as Polytope(mdp), not {type(polytope).__name__}")
         if not isinstance(regulariser, Tsallis):
@@ -29,7 +32,7 @@ class Problem:
         """The value of the objective at a non-negative (S, A) array."""
         return float(np.vdot(x, self.loss)) + self.regulariser(x) / self.eta
 
-    def solution(self, x: ArrayLike, iterations: int = 0) -> "Solution":
+    def solution(self, x: ArrayLike, iterations: int = 0, q: Vector | None = None) -> "Solution":
         """Wrap a solver's x. Negative entries stay in x, and count as 0 in the policy and the objective."""
         table = numbers("the solver's x", x, self.polytope.shape)
         if not np.isfinite(table).all():
@@ -37,7 +40,7 @@ class Problem:
             place = self.polytope.layout.place(state, action)
             raise SolverError(f"the solver's x is {table[state, action]} at {place}")
         usable = np.where(self.polytope.support & (table > 0), table, 0.0)
-        return Solution(table, self.polytope.layout.policy_of(usable), self.objective(usable), iterations)
+        return Solution(table, self.polytope.layout.policy_of(usable), self.objective(usable), iterations, q)
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,3 +51,4 @@ class Solution:
     policy: Table
     objective: float
     iterations: int = 0
+    q: Vector | None = None  # over a confidence set, the probability of each of the polytope's `entries`

@@ -139,19 +139,23 @@ def _weigh_rows(system: DenseSystem, layer: int, weight: Vector, scale: Vector) 
             store(system.coupling, row * next_width + column, combined * scale[start + row])
 
 
+@inline
+def load_row(system: DenseSystem, dynamics: Dynamics, layer: int, state: int, action: int) -> None:
+    """Copy one pair's probabilities into the system's blocks."""
+    packing, transitions, successors = system.packing, system.transitions, dynamics.offsets[layer + 1]
+    start, width, next_width = _extent(system, layer)
+    row = pair_of(packing, state, action) - start * packing.n_actions
+    base = system.coupling_start[layer] * packing.n_actions + row * next_width - start - width
+    begin, end = row_span(dynamics, layer, state, action)
+    for entry in range(begin, end):
+        transitions[base + packing.slot_of[successors + dynamics.successor[entry]]] = dynamics.probability[entry]
+
+
 @kernel
 def load_transitions(system: DenseSystem, dynamics: Dynamics) -> None:
-    """Copy a model's probabilities into the system's blocks."""
-    packing, offsets = system.packing, dynamics.offsets
-    for layer in range(len(offsets) - 2):
-        start, width, next_width = _extent(system, layer)
-        table = system.coupling_start[layer] * packing.n_actions
-        for state in range(offsets[layer], offsets[layer + 1]):
-            if packing.slot_of[state] < 0:
-                continue
-            for action in range(packing.n_actions):
-                row = table + (pair_of(packing, state, action) - start * packing.n_actions) * next_width
-                begin, end = row_span(dynamics, layer, state, action)
-                for entry in range(begin, end):
-                    column = packing.slot_of[offsets[layer + 1] + dynamics.successor[entry]] - start - width
-                    system.transitions[row + column] = dynamics.probability[entry]
+    """Copy all of a model's probabilities into the system's blocks."""
+    for layer in range(len(dynamics.offsets) - 2):
+        for state in range(dynamics.offsets[layer], dynamics.offsets[layer + 1]):
+            if system.packing.slot_of[state] >= 0:
+                for action in range(system.packing.n_actions):
+                    load_row(system, dynamics, layer, state, action)

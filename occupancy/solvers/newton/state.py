@@ -90,7 +90,7 @@ def begin(newton: Newton, phase: int) -> None:
 
 @kernel
 def reset(newton: Newton) -> None:
-    """Prepare a cold start on the model as it now is."""
+    """Prepare to solve from `level`, on the model as it now is."""
     # A trickle of at most 1e-361 enters every reachable state, so that no state's mass underflows.
     # It is too small to show in any x that float64 can hold.
     trickle = 2.0 ** (UNIT_EXPONENT - _WEIGHT_RANGE / (1.0 + 1.0 / newton.exponent))
@@ -101,7 +101,6 @@ def reset(newton: Newton) -> None:
             mass = initial[state] * UNIT if state < len(initial) else 0.0
             newton.source[newton.packing.slot_of[state]] = mass + trickle
     newton.slack[:] = np.inf
-    newton.level[:] = np.nan
     newton.factor_is_usable, newton.wear, newton.fresh_iterations = False, np.inf, 0.0
     begin(newton, SEARCH)
 
