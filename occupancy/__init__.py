@@ -20,3 +20,11 @@ from occupancy.solvers.solve import solve
 from occupancy.algorithms.ht_ftrl_uob import HTFTRLUOB
 from occupancy.polytope.confidence import ConfidenceSet
 from occupancy.solvers.occupancy_bounds import lower_occupancy, upper_occupancy
+from occupancy.algorithms.means import EmpiricalMean, MeanEstimator, MedianOfMeans, TruncatedMean
+from occupancy.algorithms.p_robust import PRobustMean, p_robust_mean
+from occupancy.algorithms.psrl import PSRL, EpisodicPSRL
+from occupancy.algorithms.q_learning import QLearning
+from occupancy.algorithms.ucrl2 import UCRL2, EpisodicUCRL2
+from occupancy.environments.changing import ChangingEnvironment
+from occupancy.solvers.stationary_measures import diameter, optimal_gain
+from occupancy.solvers.value_iteration import extended_value_iteration

@@ -3,7 +3,8 @@
 import numpy as np
 
 from occupancy.algorithms.ftrl_core import FTRLCore
-from occupancy.algorithms.learner import READY, EpisodicLearner
+from occupancy.algorithms.episodic import EpisodicLearner
+from occupancy.algorithms.learner import READY
 from occupancy.errors import SolverError
 from occupancy.jit import Table
 from occupancy.polytope.polytope import Polytope

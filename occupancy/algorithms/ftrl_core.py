@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from occupancy.algorithms.learner import FAILED, PAUSED, READY, EpisodicCore
+from occupancy.algorithms.episodic import EpisodicCore
+from occupancy.algorithms.learner import FAILED, PAUSED, READY
 from occupancy.algorithms.parts import Bonus, Centring, LearningRate, LossEstimator
 from occupancy.errors import real
 from occupancy.jit import Const, Indices, Vector, aligned, kernel
@@ -43,6 +44,7 @@ class FTRLCore(EpisodicCore):
     skipped: int
     visits: Indices
     mean: Vector
+    centre: Vector
     penalty: Vector  # subtracted from every reachable pair's loss in every episode
     upper: Vector  # u at each step of the trajectory
     increment: Vector
@@ -54,7 +56,8 @@ class FTRLCore(EpisodicCore):
         self.rate, self.estimator, self.bonus, self.centring = parts
         n_pairs = newton.packing.n_pairs
         self.visits = np.zeros(n_pairs, np.int64)
-        self.mean, self.penalty, self.increment = aligned(3 * n_pairs).reshape(3, -1)
+        self.mean, self.centre, self.penalty, self.increment = aligned(4 * n_pairs).reshape(4, -1)
+        self.centre[:] = self.centring.centre(0.0, 0)
         self.upper, self.estimates = np.zeros((2, layout.horizon))
         self.eta = real("the learning rate of episode 1", self.rate.at(1), above=0)
         newton.rate = alpha * self.eta
@@ -88,7 +91,7 @@ def absorb(core: FTRLCore, states: Const[Indices], actions: Const[Indices], loss
     core.bonus.fill(t, newton.exponent, newton.flow, newton.slack, increment)
     check, skipped = splat(0.0), 0
     for pair in range(0, len(increment), LANES):
-        steady = load(mean, pair) - load(core.penalty, pair) - load(increment, pair)
+        steady = load(core.centre, pair) - load(core.penalty, pair) - load(increment, pair)
         steady = if_less(load(newton.slack, pair), np.inf, steady, 0.0)
         store(increment, pair, steady)
         check += steady
@@ -96,7 +99,7 @@ def absorb(core: FTRLCore, states: Const[Indices], actions: Const[Indices], loss
     for step in range(len(states)):
         state, pair = states[step], pair_of(newton.packing, states[step], actions[step])
         if newton.reachable[state]:
-            surprise = losses[step] - mean[pair]
+            surprise = losses[step] - core.centre[pair]
             estimate = core.estimator.estimate(t, surprise, core.x[state, actions[step]], core.upper[step])
             increment[pair] += estimate
             skipped += estimate == 0 and surprise != 0
@@ -108,6 +111,7 @@ def absorb(core: FTRLCore, states: Const[Indices], actions: Const[Indices], loss
         pair = pair_of(newton.packing, states[step], actions[step])
         core.visits[pair] += 1
         mean[pair] = core.estimates[step]
+        core.centre[pair] = core.centring.centre(mean[pair], core.visits[pair])
     _add_to_loss(newton, increment, core.alpha * eta)
     core.clock, core.eta, core.is_prepared = t, eta, False
     core.skipped += skipped

@@ -6,7 +6,7 @@ import numpy as np
 
 from occupancy.algorithms.ftrl import FTRLLearner
 from occupancy.algorithms.ftrl_core import FTRLCore, Parts, absorb
-from occupancy.algorithms.ht_ftrl_om import heavy_tailed_parts, paper_constants
+from occupancy.algorithms.ht_ftrl_om import PRACTICAL, heavy_tailed_parts, paper_constants
 from occupancy.algorithms.learned_model import LearnedModel, count_trajectory, estimate_rows
 from occupancy.errors import SolverError, flag, real
 from occupancy.jit import Const, Indices, Vector, kernel, virtual
@@ -108,6 +108,7 @@ class HTFTRLUOB(FTRLLearner):
         delta: float | None = None,
         log_scale: float | None = None,
         centring: bool | None = None,
+        margin: float | None = None,
         keep_loss: bool | None = None,
         solver: Solver = "newton",
         bound_solver: BoundSolver = "dp",
@@ -117,14 +118,14 @@ class HTFTRLUOB(FTRLLearner):
             raise ValueError("the paper's widths depend on the number of episodes; pass episodes=")
         paper = paper_constants(layout, regulariser.alpha) | {"D": layout.horizon * sigma}
         presets: dict[str, dict[str, Any]] = {
-            "practical": {"C": 8.0, "beta": 2.0, "D": 0.5 * sigma, "log_scale": 0.002, "centring": True, "keep_loss": True},
+            "practical": PRACTICAL | {"D": 0.25 * sigma, "log_scale": 0.002, "keep_loss": True},
             "paper": paper | {"log_scale": 1.0, "keep_loss": False},
         }
-        given = {"C": C, "beta": beta, "D": D, "log_scale": log_scale, "centring": centring, "keep_loss": keep_loss}
-        chosen = self._settle(preset, presets, **given)
+        given = {"C": C, "beta": beta, "centring": centring, "margin": margin}
+        chosen = self._settle(preset, presets, **given, D=D, log_scale=log_scale, keep_loss=keep_loss)
         self.settings = {"alpha": alpha, "sigma": sigma, "episodes": episodes, "preset": preset, "delta": delta}
         self.settings |= {**chosen, "solver": solver, "bound_solver": check_bound_solver(bound_solver)}
-        parts = heavy_tailed_parts(alpha, sigma, chosen["C"], chosen["beta"], chosen["centring"])
+        parts = heavy_tailed_parts(alpha, sigma, **{name: chosen[name] for name in given})
         log_term = confidence_log(layout, _PRACTICAL_EPISODES if episodes is None else episodes, delta)
         model = LearnedModel(layout, real("log_scale", chosen["log_scale"], above=0) * log_term)
         core = UOBCore(model, regulariser, parts, real("D", chosen["D"], least=0), flag("keep_loss", chosen["keep_loss"]))

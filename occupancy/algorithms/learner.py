@@ -1,82 +1,11 @@
-"""What all episodic learners share: a compiled core, and the Python methods that step it."""
+"""What all learners share: a name, a preset and the settings that built them."""
 
 from typing import Any
 
-import numpy as np
-from numpy.typing import ArrayLike
+from occupancy.errors import one_of, real
 
-from occupancy.errors import SolverError, one_of
-from occupancy.jit import Const, Indices, Mask, Struct, Table, Vector, kernel, virtual
-from occupancy.mdp.dynamics import Dynamics, row_span
-from occupancy.mdp.inputs import as_array
-from occupancy.mdp.layered import LayeredMDP
-from occupancy.mdp.layout import Layout
-
-READY, FAILED, PAUSED = range(3)
-_NO_SUCH_STATE, _NO_SUCH_ACTION, _NOT_FINITE = range(3)
-
-
-class EpisodicCore(Struct):
-    """A learner as the compiled loop sees it."""
-
-    episodes: int
-    offsets: Indices
-    available: Mask
-    policy: Table
-    policy_version: int  # changes whenever `policy` does
-    x: Table  # the occupancy of `policy` in the learner's own model, if it has one
-
-    def __init__(self, layout: Layout) -> None:
-        self.offsets, self.available = layout.offsets, layout.available
-        self.policy, self.x = layout.uniform_policy(), np.zeros(layout.shape)
-
-    @virtual
-    def prepare(self) -> int:
-        """Bring `policy` up to date. Returns READY, FAILED, or PAUSED if it needs another call."""
-        raise NotImplementedError
-
-    @virtual
-    def observe(self, states: Const[Indices], actions: Const[Indices], losses: Const[Vector]) -> None:
-        """Learn from one valid trajectory, played with the prepared policy."""
-        raise NotImplementedError
-
-
-@kernel
-def _learn(
-    core: EpisodicCore, states: Const[Indices], actions: Const[Indices], losses: Const[Vector]
-) -> tuple[int, int]:
-    """Observe a trajectory if it is valid. Otherwise return the first faulty step and its fault."""
-    for step in range(len(states)):
-        if not core.offsets[step] <= states[step] < core.offsets[step + 1]:
-            return step, _NO_SUCH_STATE
-        if not (0 <= actions[step] < core.available.shape[1] and core.available[states[step], actions[step]]):
-            return step, _NO_SUCH_ACTION
-        if not np.isfinite(losses[step]):
-            return step, _NOT_FINITE
-    core.observe(states, actions, losses)
-    core.episodes += 1
-    return -1, 0
-
-
-@kernel
-def first_impossible_step(dynamics: Dynamics, states: Const[Indices], actions: Const[Indices]) -> int:
-    """The first step whose state has probability 0 in a model, or -1. Stops at indices out of range."""
-    for step in range(len(states)):
-        position = states[step] - dynamics.offsets[step]
-        if not 0 <= position < dynamics.offsets[step + 1] - dynamics.offsets[step]:
-            break
-        if step == 0:
-            if dynamics.initial[position] == 0:
-                return step
-        else:
-            state, action = states[step - 1], actions[step - 1]
-            if not (0 <= action < dynamics.available.shape[1] and dynamics.available[state, action]):
-                break
-            begin, end = row_span(dynamics, step - 1, state, action)
-            entry = begin + np.searchsorted(dynamics.successor[begin:end], position)
-            if entry == end or dynamics.successor[entry] != position:
-                return step
-    return -1
+# What a compiled core answers when asked to plan. Two are negative, so that an action can stand for READY.
+READY, FAILED, PAUSED = 0, -1, -2
 
 
 class Learner:
@@ -103,6 +32,9 @@ class Learner:
         changes = (f"{name}={self.settings[name]}" for name in self.overrides)
         return f"{self.name} ({', '.join((self.preset, *changes))})"
 
+    def adopt_seed(self, seed: int) -> None:
+        """Told by `run`. A learner that draws random numbers of its own keys them on this."""
+
     def diagnostics(self) -> dict[str, float]:
         """Counters that describe the learning so far."""
         return {}
@@ -111,60 +43,9 @@ class Learner:
         return f"<{self.label}>"
 
 
-class EpisodicLearner(Learner):
-    """A learner that plays one policy an episode. Step it with `policy` and `update`, or pass it to `run`."""
-
-    core: EpisodicCore
-    layout: Layout
-    known_model: LayeredMDP | None = None  # the transitions that it was told, if any
-    has_exact_occupancy = False  # whether core.x is exactly the policy's occupancy in `known_model`
-
-    @property
-    def episodes(self) -> int:
-        """How many episodes it has learned from."""
-        return self.core.episodes
-
-    def policy(self) -> Table:
-        """The (S, A) policy for the coming episode."""
-        self.prepare()
-        return self.core.policy.copy()
-
-    def update(self, states: ArrayLike, actions: ArrayLike, losses: ArrayLike) -> None:
-        """Learn from one episode: H states, numbered overall, with their actions and losses.
-
-        Bad input raises ValueError and leaves the learner as it was.
-        """
-        visited, taken = self._steps("states", states, np.int64), self._steps("actions", actions, np.int64)
-        suffered = self._steps("losses", losses, np.float64)
-        if self.known_model is not None:
-            step = first_impossible_step(self.known_model.dynamics, visited, taken)
-            if step >= 0:
-                raise ValueError(f"step {step}: the model gives state {visited[step]} probability 0 here")
-        self.prepare()
-        step, fault = _learn(self.core, visited, taken, suffered)
-        if step >= 0:
-            first, end = self.layout.offsets[step : step + 2]
-            faults = {
-                _NO_SUCH_STATE: f"state {visited[step]} is not in layer {step}, which holds {first} to {end - 1}",
-                _NO_SUCH_ACTION: f"action {taken[step]} is not available in state {visited[step]}",
-                _NOT_FINITE: f"the loss is {suffered[step]}",
-            }
-            raise ValueError(f"step {step}: {faults[fault]}")
-
-    def prepare(self) -> None:
-        """Compute the coming episode's policy now, and not when it is first asked for."""
-        while (status := self.core.prepare()) != READY:
-            if status == FAILED:
-                raise self.failure()
-
-    def failure(self) -> SolverError:
-        """The error to raise when the core cannot prepare a policy."""
-        return SolverError(f"{self.name} could not compute a policy for episode {self.episodes + 1}")
-
-    def _steps(self, name: str, values: ArrayLike, dtype: type) -> Any:
-        array = as_array(name, values)
-        if array.shape != (self.layout.horizon,):
-            raise ValueError(f"{name} must hold {self.layout.horizon} entries, one a layer, not shape {array.shape}")
-        if dtype is np.int64 and array.dtype.kind == "f" and not (np.isfinite(array) & (array == array.round())).all():
-            raise ValueError(f"{name} must be whole numbers, not {array.tolist()}")
-        return np.ascontiguousarray(array, dtype)
+def checked_range(loss_range: tuple[float, float]) -> tuple[float, float]:
+    """The least and the greatest mean loss."""
+    if not hasattr(loss_range, "__len__") or len(loss_range) != 2:
+        raise ValueError(f"loss_range must be a pair (lowest, highest), not {loss_range!r}")
+    lowest = real("loss_range[0]", loss_range[0])
+    return lowest, real("loss_range[1]", loss_range[1], above=lowest)

@@ -126,16 +126,20 @@ def heavy_tail_constants(alpha: float, sigma: float, C: float) -> tuple[float, f
 
 
 class Centring(Struct):
-    """A running robust mean m of each pair's loss, from earlier episodes only.
+    """A centre m for each pair's loss, from earlier episodes only.
 
-    The learner estimates loss - m and adds m back at every pair. That is unbiased for any m, and it
-    leaves the importance weights and the skipping to act on the noise and not on the mean.
+    The learner estimates loss - m and adds m back at every pair. That is unbiased for any m, and leaves
+    the importance weights and the skipping to act on the noise and not on the mean. m lies `margin`
+    confidence widths below a running robust mean: a centre that is too high lets an unlucky pair drift
+    out of play before it can be corrected.
     """
 
     alpha: float
     sigma: float
+    margin: float
 
-    def __init__(self, alpha: float, sigma: float) -> None:
+    def __init__(self, alpha: float, sigma: float, margin: float = 2.0) -> None:
+        self.margin = real("margin", margin, least=0)
         self.alpha, self.sigma = real("alpha", alpha, above=1, most=2), real("sigma", sigma, above=0)
 
     @virtual
@@ -148,6 +152,12 @@ class Centring(Struct):
             surprise = min(max(surprise, -limit), limit)
         return min(max(mean + surprise / visits, -self.sigma), self.sigma)
 
+    @virtual
+    @kernel
+    def centre(self, mean: float, visits: int) -> float:
+        """m for a pair with this running mean."""
+        return max(mean - self.margin * self.sigma * max(visits, 1) ** (1 / self.alpha - 1), -self.sigma)
+
 
 class NoCentring(Centring):
     """Keeps m at 0."""
@@ -157,4 +167,8 @@ class NoCentring(Centring):
 
     @kernel
     def moved(self, mean: float, loss: float, visits: int) -> float:
+        return 0.0
+
+    @kernel
+    def centre(self, mean: float, visits: int) -> float:
         return 0.0

@@ -34,6 +34,39 @@ def riverswim(states: int = 6) -> Environment:
     return Environment(StationaryMDP(moves, initial=here == 0), loss)
 
 
+def double_chain(length: int = 3) -> Environment:
+    """A hub that pays 0, between two RiverSwim chains. Action i at the hub enters chain i.
+
+    Both far ends pay 0.5. The states before them pay 0.1 in chain 0 and -0.5 in chain 1. In a chain,
+    action 0 goes back, and action 1 moves on with probability 0.4, back with 0.05, and otherwise stays.
+    """
+    length = whole("length", length, most=1000)
+    moves, rewards = np.zeros((2 * length + 1, 2, 2 * length + 1)), np.zeros(2 * length + 1)
+    for side, inner_reward in enumerate((0.1, -0.5)):
+        chain = np.concatenate([[0], side * length + 1 + np.arange(length)])
+        moves[np.ix_(chain[1:], (0, 1), chain)] = riverswim(length + 1).mdp.transitions.toarray().reshape(-1, 2, length + 1)[1:]
+        moves[0, side, chain[1]], rewards[chain[1:]], rewards[chain[-1]] = 1, inner_reward, 0.5
+    return _paid_by_state(moves, rewards)
+
+
+def six_arms() -> Environment:
+    """A hub that pays 1.2, and six rooms that pay 1, 1.2, ..., 2 and are ever harder to enter.
+
+    At the hub, action i enters room i with probability 1, .15, .10, .05, .03 or .01, and otherwise stays.
+    In room i, action i stays and all others return to the hub.
+    """
+    arms, chances = np.arange(6), np.array([1, 0.15, 0.10, 0.05, 0.03, 0.01])
+    moves = np.zeros((7, 6, 7))
+    moves[0, arms, arms + 1], moves[arms + 1, arms, arms + 1] = chances, 1
+    moves[..., 0] = 1 - moves.sum(axis=2)
+    return _paid_by_state(moves, np.concatenate([[1.2], 1 + arms / 5]))
+
+
+def _paid_by_state(moves: Any, rewards: Any) -> Environment:
+    mdp = StationaryMDP(moves, initial=np.arange(len(moves)) == 0)
+    return Environment(mdp, np.broadcast_to(0.0 - rewards[:, None], mdp.layout.shape))
+
+
 def random_mdp(
     horizon: int = 4,
     width: int = 3,
@@ -100,6 +133,8 @@ def rare_loss(horizon: int = 2, actions: int = 2, gap: float = 0.1, alpha: float
 
 CATALOGUE: dict[str, Callable[..., Environment]] = {
     "riverswim": riverswim,
+    "doublechain": double_chain,
+    "sixarms": six_arms,
     "random": random_mdp,
     "lock": combination_lock,
     "rare-loss": rare_loss,

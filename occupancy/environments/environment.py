@@ -10,6 +10,7 @@ from scipy import sparse
 from occupancy.environments.noise import Noise
 from occupancy.environments.regimes import Regime, Stochastic
 from occupancy.environments.simulator import Simulator
+from occupancy.environments.step_simulator import StepSimulator
 from occupancy.errors import real
 from occupancy.jit import Struct, Table
 from occupancy.mdp.inputs import as_array, frozen
@@ -49,8 +50,12 @@ class Environment:
         """An upper bound on (E|loss| ** alpha) ** (1 / alpha), over all pairs and episodes."""
         alpha = real("alpha", alpha, above=1, most=2)
         # The moment is convex in the mean, so it peaks at one end of the means' range.
-        ends = {self.adversary.lowest, self.adversary.highest}
-        return float(max((self.noise or Noise()).moment(alpha, mean) for mean in ends) ** (1 / alpha))
+        return float(max((self.noise or Noise()).moment(alpha, mean) for mean in self.loss_range) ** (1 / alpha))
+
+    @property
+    def loss_range(self) -> tuple[float, float]:
+        """The lowest and the highest mean loss, over all pairs and episodes."""
+        return self.adversary.lowest, self.adversary.highest
 
     def unroll(self, horizon: int) -> "Environment":
         """The episodic environment that runs this stationary one for `horizon` steps."""
@@ -63,9 +68,11 @@ class Environment:
         """The same environment under another regime."""
         return Environment(self.mdp, self.mean_loss, self.noise, regime)
 
-    def simulator(self, seed: int = 0) -> Simulator:
-        """A source of episodes for stepping by hand. It draws what `run` draws with the same seed."""
-        return Simulator(layered(self.mdp), self.mean_loss, self.noise or Noise(), self.adversary, seed)
+    def simulator(self, seed: int = 0) -> Any:
+        """A source of episodes, or of steps, for stepping by hand. It draws what `run` would with this seed."""
+        if isinstance(self.mdp, StationaryMDP):
+            return StepSimulator([self], [], seed)
+        return Simulator(self.mdp, self.mean_loss, self.noise or Noise(), self.adversary, seed)
 
     @functools.cached_property
     def fingerprint(self) -> str:

@@ -10,11 +10,11 @@ from occupancy.environments.regimes import Adversary, History
 from occupancy.jit import Const, Indices, Struct, Table, Vector, inline, kernel
 from occupancy.jit.exact import two_sum
 from occupancy.jit.stream import Stream, pick, restart
-from occupancy.mdp.dynamics import Dynamics, best_value, policy_value, row_span
+from occupancy.mdp.dynamics import Dynamics, Walk, best_value, row_span, walk_policy
 from occupancy.mdp.layered import LayeredMDP, checked_policy
 from occupancy.mdp.planning import plan
 
-_STATE = ("first_episode", "mean", "cost", "cost_age", "past_cost", "paid", "paid_error")
+_STATE = ("start", "mean", "cost", "cost_age", "past_cost", "paid", "paid_error")
 
 
 class Simulator(Struct):
@@ -29,7 +29,7 @@ class Simulator(Struct):
     adversary: Adversary
     history: History
     stream: Stream
-    first_episode: int  # the learner's count when the accounts were opened
+    start: int  # the learner's count when the accounts were opened
     mean: Table
     base_mean: Table
     base_cost: Table
@@ -43,11 +43,12 @@ class Simulator(Struct):
     scratch_cost: Table
     action_values: Table
     values: Vector
+    walk: Walk
 
     def __init__(self, mdp: LayeredMDP, mean: Table, noise: Noise, adversary: Adversary, seed: int) -> None:
         self.layout = layout = mdp.layout
         self.dynamics, self.noise, self.adversary = mdp.dynamics, noise, adversary
-        self.history, self.stream = History(layout), Stream(seed)
+        self.history, self.stream, self.walk = History(layout), Stream(seed), Walk(layout.n_states)
         best = plan(mdp, mean)
         self.base_cost = np.where(layout.available, best.action_values - best.state_values[:, None], 0.0)
         self.base_mean, self.mean, self.cost = mean, mean.copy(), self.base_cost.copy()
@@ -59,14 +60,15 @@ class Simulator(Struct):
         _play(self, checked_policy(self.layout, policy))
         return self.history.states.copy(), self.history.actions.copy(), self.history.losses.copy()
 
-    def state(self) -> dict[str, Any]:
+    def progress(self) -> dict[str, Any]:
         """All that depends on the episodes played so far."""
-        return {name: getattr(self, name) for name in _STATE} | self.history.__getstate__()
+        own = {name: getattr(self, name) for name in _STATE}
+        return own | self.history.__getstate__() | {"rounds": self.history.episodes}
 
-    def resume(self, state: dict[str, Any]) -> None:
-        """Carry on from the `state` of another simulator of the same environment."""
-        self.restore({name: state[name] for name in _STATE})
-        self.history.restore({name: state[name] for name in History._fields})
+    def resume(self, progress: dict[str, Any]) -> None:
+        """Carry on from the `progress` of another simulator of the same environment."""
+        self.restore({name: progress[name] for name in _STATE})
+        self.history.restore({name: progress[name] for name in History._fields})
 
     @property
     def regret(self) -> float:
@@ -93,7 +95,7 @@ def set_means(simulator: Simulator, policy: Const[Table]) -> bool:
 def roll_out(simulator: Simulator, policy: Const[Table]) -> None:
     """Draw the coming episode's trajectory into the history."""
     dynamics, history, stream = simulator.dynamics, simulator.history, simulator.stream
-    restart(stream, simulator.first_episode + history.episodes)
+    restart(stream, simulator.start + history.episodes)
     state = pick(stream, dynamics.initial)
     for layer in range(len(history.states)):
         action = pick(stream, policy[state])
@@ -133,7 +135,7 @@ def close_episode(simulator: Simulator) -> None:
 def _play(simulator: Simulator, policy: Const[Table]) -> None:
     set_means(simulator, policy)
     roll_out(simulator, policy)
-    simulator.episode_cost = policy_value(simulator.dynamics, policy, simulator.cost, simulator.values)
+    simulator.episode_cost = walk_policy(simulator.dynamics, policy, simulator.cost, simulator.walk)
     close_episode(simulator)
 
 

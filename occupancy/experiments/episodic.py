@@ -2,14 +2,15 @@
 
 import numpy as np
 
-from occupancy.algorithms.learner import READY, EpisodicCore, EpisodicLearner, first_impossible_step
-from occupancy.environments.environment import Environment
+from occupancy.algorithms.learner import READY
+from occupancy.algorithms.episodic import EpisodicCore, EpisodicLearner, first_impossible_step
 from occupancy.environments.simulator import (
     Simulator, close_episode, cost_of_occupancy, regrets, roll_out, set_means,
 )  # fmt: skip
 from occupancy.experiments.report import Report, is_due, note
 from occupancy.jit import Struct, kernel
-from occupancy.mdp.dynamics import Dynamics, policy_value
+from occupancy.mdp.dynamics import Dynamics, walk_policy
+from occupancy.mdp.layered import LayeredMDP
 
 
 class EpisodicMatch(Struct):
@@ -22,23 +23,11 @@ class EpisodicMatch(Struct):
     believed: Dynamics
     evaluated_version: int
 
-    def __init__(self, learner: EpisodicLearner, env: Environment, seed: int) -> None:
-        fresh = env.simulator(seed)
-        if not learner.layout.same_pairs(fresh.layout):
-            raise ValueError(
-                f"the learner was built for {learner.layout}, but the environment has {fresh.layout}"
-                " or other available actions"
-            )
-        self.learner, self.core, self.simulator = learner, learner.core, fresh
-        fresh.first_episode = learner.episodes
-        if learner.accounts is not None:
-            fingerprint, earlier = learner.accounts
-            if fingerprint == env.fingerprint and earlier.first_episode + earlier.history.episodes == learner.episodes:
-                fresh.resume(earlier.state())
-        learner.accounts = (env.fingerprint, fresh)
+    def __init__(self, learner: EpisodicLearner, mdp: LayeredMDP, simulator: Simulator) -> None:
+        self.learner, self.core, self.simulator = learner, learner.core, simulator
         told = learner.known_model
-        self.believed = (told or env.mdp).dynamics
-        self.check_steps = told is not None and not told.same_as(env.mdp)
+        self.believed = (told or mdp).dynamics
+        self.check_steps = told is not None and not told.same_as(mdp)
         self.use_occupancy = learner.has_exact_occupancy and not self.check_steps
         self.evaluated_version = -1
 
@@ -59,7 +48,7 @@ def _play(match: EpisodicMatch, report: Report, stop: int) -> int:
         if match.use_occupancy:
             simulator.episode_cost = cost_of_occupancy(core.x, simulator.cost)
         elif means_changed or core.policy_version != match.evaluated_version:
-            simulator.episode_cost = policy_value(simulator.dynamics, core.policy, simulator.cost, simulator.values)
+            simulator.episode_cost = walk_policy(simulator.dynamics, core.policy, simulator.cost, simulator.walk)
             match.evaluated_version = core.policy_version
         roll_out(simulator, core.policy)
         if match.check_steps and first_impossible_step(match.believed, history.states, history.actions) >= 0:

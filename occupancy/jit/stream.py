@@ -67,3 +67,18 @@ def index_at(probabilities: Const[Vector], draw: float) -> int:
 def pick(stream: Stream, probabilities: Const[Vector]) -> int:
     """An index drawn with the given probabilities."""
     return index_at(probabilities, uniform(stream))
+
+
+@inline
+def log_gamma_draw(stream: Stream, shape: float) -> float:
+    """The logarithm of a Gamma(shape, 1) draw, finite where the draw itself would underflow."""
+    boost = 0.0
+    if shape < 1:
+        boost = math.log(uniform(stream)) / shape
+        shape += 1
+    base = shape - 1 / 3
+    while True:  # Marsaglia and Tsang's rejection method
+        deviate = normal(stream)
+        cube = (1 + deviate / math.sqrt(9 * base)) ** 3
+        if cube > 0 and math.log(uniform(stream)) < deviate**2 / 2 + base * (1 - cube + math.log(cube)):
+            return math.log(base * cube) + boost

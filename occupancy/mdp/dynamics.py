@@ -3,7 +3,7 @@
 import numpy as np
 
 from occupancy.jit import Const, Flags, Indices, Links, Mask, Struct, Table, Vector, inline, kernel
-from occupancy.jit.lanes import LANES, fma, load, splat, total
+from occupancy.jit.lanes import LANES, fma, load, splat, store, total
 from occupancy.mdp.inputs import Rows
 from occupancy.mdp.layout import Layout
 
@@ -63,15 +63,6 @@ def expectation(dynamics: Dynamics, layer: int, state: int, action: int, values:
     return mean
 
 
-@inline
-def initial_mean(dynamics: Dynamics, values: Vector) -> float:
-    """The mean of `values` at the first state."""
-    mean = 0.0
-    for state in range(len(dynamics.initial)):
-        mean += dynamics.initial[state] * values[state]
-    return mean
-
-
 @kernel
 def mark_reachable(dynamics: Dynamics, reachable: Flags) -> None:
     """Flag the states that some policy visits."""
@@ -115,33 +106,54 @@ def best_value(dynamics: Dynamics, loss: Const[Table], action_values: Table, val
                 action_values[state, action] = value
                 best = min(best, value)
             values[state] = best
-    return initial_mean(dynamics, values)
+    mean = 0.0
+    for state in range(len(dynamics.initial)):
+        mean += dynamics.initial[state] * values[state]
+    return mean
+
+
+class Walk(Struct):
+    """The states that the last policy walked can visit, in order, and each state's probability."""
+
+    mass: Vector
+    visited: Indices
+    n_visited: int
+
+    def __init__(self, n_states: int) -> None:
+        self.mass, self.visited = np.zeros(n_states), np.zeros(n_states, np.int64)
 
 
 @kernel
-def policy_value(dynamics: Dynamics, policy: Const[Table], loss: Const[Table], values: Vector) -> float:
-    """Fill in a policy's values and return its expected loss."""
-    for layer in range(len(dynamics.offsets) - 2, -1, -1):
-        for state in range(dynamics.offsets[layer], dynamics.offsets[layer + 1]):
-            value = 0.0
-            for action in range(loss.shape[1]):
-                if policy[state, action] > 0:
-                    ahead = expectation(dynamics, layer, state, action, values)
-                    value += policy[state, action] * (loss[state, action] + ahead)
-            values[state] = value
-    return initial_mean(dynamics, values)
-
-
-@kernel
-def push_forward(dynamics: Dynamics, policy: Const[Table], x: Table, mass: Vector) -> None:
-    """Fill in a policy's occupancy of each pair and each state."""
-    offsets = dynamics.offsets
-    for state in range(len(mass)):
-        mass[state] = dynamics.initial[state] if state < offsets[1] else 0.0
+def walk_policy(dynamics: Dynamics, policy: Const[Table], loss: Const[Table], walk: Walk) -> float:
+    """A policy's expected loss. The time is that of the states it visits, which may be few."""
+    mass, visited, offsets = walk.mass, walk.visited, dynamics.offsets
+    probability, successor = dynamics.probability, dynamics.successor
+    for state in visited[: walk.n_visited]:
+        mass[state] = 0.0
+    done, count, value = 0, 0, 0.0
+    for state in range(len(dynamics.initial)):
+        if dynamics.initial[state] > 0:
+            mass[state], visited[count] = dynamics.initial[state], state
+            count += 1
     for layer in range(len(offsets) - 1):
-        for state in range(offsets[layer], offsets[layer + 1]):
-            for action in range(x.shape[1]):
-                x[state, action] = flow = mass[state] * policy[state, action]
+        frontier, ahead, done = visited[done:count], mass[offsets[layer + 1] :], count
+        next_width = offsets[min(layer + 2, len(offsets) - 1)] - offsets[layer + 1]
+        for state in frontier:
+            for action in range(policy.shape[1]):
+                flow = mass[state] * policy[state, action]
+                if flow == 0:
+                    continue
+                value += flow * loss[state, action]
                 begin, end = row_span(dynamics, layer, state, action)
-                for entry in range(begin, end):
-                    mass[offsets[layer + 1] + dynamics.successor[entry]] += flow * dynamics.probability[entry]
+                if count - done == end - begin == next_width:  # a whole row, and no state is new
+                    for at in range(0, next_width - LANES + 1, LANES):
+                        store(ahead, at, fma(load(probability, begin), flow, load(ahead, at)))
+                        begin += LANES
+                for entry in range(np.uint64(begin), np.uint64(end)):
+                    before = ahead[successor[entry]]
+                    ahead[successor[entry]] = after = before + flow * probability[entry]
+                    if before == 0 and after > 0:
+                        visited[count] = offsets[layer + 1] + successor[entry]
+                        count += 1
+    walk.n_visited = count
+    return value

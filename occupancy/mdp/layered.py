@@ -10,7 +10,7 @@ from scipy import sparse
 
 from occupancy.errors import whole
 from occupancy.jit import Flags, Table
-from occupancy.mdp.dynamics import Dynamics, mark_reachable, push_forward
+from occupancy.mdp.dynamics import Dynamics, Walk, mark_reachable, walk_policy
 from occupancy.mdp.inputs import SUM_TOLERANCE, Rows, as_array, frozen, numbers, stochastic_rows, to_sparse
 from occupancy.mdp.layout import Layout
 
@@ -80,9 +80,9 @@ class LayeredMDP:
 
     def occupancy(self, policy: ArrayLike) -> Table:
         """The probability with which `policy` visits each pair."""
-        x = np.empty(self.layout.shape)
-        push_forward(self.dynamics, checked_policy(self.layout, policy), x, np.empty(self.n_states))
-        return x
+        table, walk = checked_policy(self.layout, policy), Walk(self.n_states)
+        walk_policy(self.dynamics, table, table, walk)  # any loss will do
+        return walk.mass[:, None] * table
 
     def policy(self, x: ArrayLike) -> Table:
         """The policy whose occupancy is `x`. It is uniform at states that have no mass."""

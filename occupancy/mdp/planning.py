@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from occupancy.jit import Table, Vector
-from occupancy.mdp.dynamics import best_value, policy_value
+from occupancy.mdp.dynamics import Walk, best_value, walk_policy
 from occupancy.mdp.layered import LayeredMDP, checked_policy, layered
 
 
@@ -37,4 +37,4 @@ def evaluate(mdp: LayeredMDP, policy: ArrayLike, loss: ArrayLike) -> float:
     """The expected total loss of `policy`."""
     layout = layered(mdp).layout
     table = layout.table("loss", loss)
-    return policy_value(mdp.dynamics, checked_policy(layout, policy), table, np.empty(layout.n_states))
+    return walk_policy(mdp.dynamics, checked_policy(layout, policy), table, Walk(layout.n_states))

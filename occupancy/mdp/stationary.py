@@ -72,3 +72,10 @@ def pair_major(name: str, table: Any, axis_order: str) -> Any:
         return matrix
     order = np.arange(matrix.shape[0]).reshape(-1, n_states).T.ravel()
     return (sparse.csr_array(matrix) if sparse.issparse(matrix) else matrix)[order]
+
+
+def stationary(mdp: object) -> StationaryMDP:
+    """Return `mdp` if it is a stationary model."""
+    if not isinstance(mdp, StationaryMDP):
+        raise ValueError(f"expected a StationaryMDP, which has no horizon, not {type(mdp).__name__}")
+    return mdp

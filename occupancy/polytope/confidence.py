@@ -40,8 +40,8 @@ class ConfidenceSet:
         if infer_layout("lower", lows, initial, layout.n_actions, available).widths != layout.widths:
             raise ValueError("lower and upper must have the same layers and shapes")
         boxes = [_box(layout, layer, *pair) for layer, pair in enumerate(zip(lows, highs, strict=True))]
-        self._rows = [rows for rows, _ in boxes]
-        self._lows = [low for _, low in boxes]
+        self.upper_rows = [rows for rows, _ in boxes]
+        self.lower_values = [low for _, low in boxes]
 
     @classmethod
     def from_counts(
@@ -79,19 +79,19 @@ class ConfidenceSet:
     @property
     def upper(self) -> list[Any]:
         """Copies of the upper bounds, as sparse (S_h * A, S_{h+1}) arrays."""
-        return [to_sparse(rows, width) for rows, width in zip(self._rows, self.layout.widths[1:], strict=True)]
+        return [to_sparse(rows, width) for rows, width in zip(self.upper_rows, self.layout.widths[1:], strict=True)]
 
     @property
     def lower(self) -> list[Any]:
         """Copies of the lower bounds, stored wherever the upper bound is positive."""
-        parts = zip(self._rows, self._lows, self.layout.widths[1:], strict=True)
+        parts = zip(self.upper_rows, self.lower_values, self.layout.widths[1:], strict=True)
         return [to_sparse(rows._replace(probability=low), width) for rows, low, width in parts]
 
     @functools.cached_property
     def reachable(self) -> Flags:
         """For each state, whether some policy visits it in some model of the set."""
         reachable = np.empty(self.layout.n_states, bool)
-        mark_reachable(Dynamics(self.layout, self._rows), reachable)
+        mark_reachable(Dynamics(self.layout, self.upper_rows), reachable)
         return frozen(reachable)
 
     def contains(self, mdp: Any, tol: float = 1e-12) -> bool:

@@ -63,11 +63,15 @@ def extreme_visits(reach: Reach, policy: Const[Table], targets: Const[Indices], 
             out[first + index] = abs(value)
 
 
+def _sets_of(box: ConfidenceSet) -> RowSets:
+    return row_sets(box.upper_rows, box.lower_values, box.layout.widths[1:])
+
+
 _idle: "weakref.WeakKeyDictionary[ConfidenceSet, Reach]" = weakref.WeakKeyDictionary()
 
 
 def _by_dynamic_programming(box: ConfidenceSet, policy: Table, targets: Indices, sign: float) -> Vector:
-    reach = _idle.pop(box, None) or Reach(box.layout, row_sets(box.lower, box.upper))
+    reach = _idle.pop(box, None) or Reach(box.layout, _sets_of(box))
     visits = np.empty(len(targets))
     for first in range(0, len(targets), 4 * _BATCH):  # in pieces, to answer Ctrl-C
         part = slice(first, first + 4 * _BATCH)
@@ -137,7 +141,7 @@ def lower_occupancy(
 
 def optimistic_values(box: ConfidenceSet, loss: Table) -> Table:
     """The least loss to go from each pair, over all policies and all models in the set."""
-    layout, sets = box.layout, row_sets(box.lower, box.upper)
+    layout, sets = box.layout, _sets_of(box)
     action_values = np.where(layout.available, loss, np.inf)
     for layer in range(layout.horizon - 2, -1, -1):
         here, ahead = (action_values[layout.offsets[h] : layout.offsets[h + 1]] for h in (layer, layer + 1))

@@ -5,15 +5,19 @@ This one routine serves Comp-UOB, optimistic planning and extended value iterati
 free mass. An L1 ball of radius d around p has lower = 0, room = p and free mass d / 2.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from occupancy.jit import Const, Indices, Links, Struct, Vector, aligned, inline, kernel
 from occupancy.jit.lanes import LANES, Lanes, fma, load, padded, smaller, splat, store
+from occupancy.jit.sorting import sort_indices
+from occupancy.mdp.inputs import Rows
 
 # A column with more than one entry in this many rows is stored whole, and then vectorises.
-WHOLE_COLUMN_SHARE = 6
+_WHOLE_COLUMN_SHARE = 6
+WHOLE = -1
 
 
 class RowSets(Struct):
@@ -22,7 +26,8 @@ class RowSets(Struct):
     first_row: Indices  # of each table, whose rows are padded to whole lanes
     first_column: Indices
     column_start: Indices
-    entry_row: Links  # unused in a column that is stored whole
+    column_length: Indices  # of its list of entries, or WHOLE if it has an entry for every row, in order
+    entry_row: Links
     lower: Vector
     room: Vector
     spare: Vector  # the mass of each row that is left to pour
@@ -32,11 +37,12 @@ class RowSets(Struct):
     least: Vector  # the answer, for the rows of the last table asked about
 
     def __init__(self, shapes: list[tuple[int, int]], column_sizes: Indices | None = None) -> None:
-        """Empty sets for tables of the given shapes. Columns are whole unless their sizes are given."""
+        """Empty sets for tables of the given shapes. Each column has room for every row, or for `column_sizes`."""
         rows, columns = np.array(shapes, np.int64).reshape(-1, 2).T
         rows = padded(rows)
         self.first_row, self.first_column = _starts(rows), _starts(columns)
         self.column_start = _starts(rows.repeat(columns) if column_sizes is None else column_sizes)
+        self.column_length = np.full(self.first_column[-1], WHOLE)
         n_entries = self.column_start[-1]
         self.entry_row, self.lower, self.room = np.zeros(n_entries, np.uint32), aligned(n_entries), aligned(n_entries)
         self.spare, self.free = aligned(self.first_row[-1]), aligned(self.first_row[-1])
@@ -48,49 +54,49 @@ def _starts(sizes: Any) -> Indices:
     return np.concatenate(((0,), np.cumsum(sizes)), dtype=np.int64, casting="unsafe")
 
 
-def row_sets(lowers: list[Any], uppers: list[Any], free: Vector | float = 0.0) -> RowSets:
-    """The sets between pairs of sparse tables with equal patterns. `free` applies to the rows of each."""
-    columns = [(lower.tocsc(), upper.tocsc()) for lower, upper in zip(lowers, uppers, strict=True)]
-    sizes = [np.diff(upper.indptr) for _, upper in columns]
-    heights = [padded(upper.shape[0]) for upper in uppers]
-    wholes = [size * WHOLE_COLUMN_SHARE > height for size, height in zip(sizes, heights, strict=True)]
-    stored = [np.where(*parts) for parts in zip(wholes, heights, sizes, strict=True)]
-    sets = RowSets([upper.shape for upper in uppers], np.concatenate([np.zeros(0, np.int64), *stored]))
-    for table, (lower, upper) in enumerate(columns):
-        column = np.arange(upper.shape[1]).repeat(sizes[table])
-        rank = np.where(wholes[table][column], upper.indices, np.arange(upper.nnz) - upper.indptr[column])
-        at = sets.column_start[sets.first_column[table] + column] + rank
-        sets.entry_row[at], sets.lower[at], sets.room[at] = upper.indices, lower.data, upper.data - lower.data
-        rows = slice(sets.first_row[table], sets.first_row[table] + upper.shape[0])
-        sets.free[rows] = free
-        sets.spare[rows] = np.maximum(1 - lower.sum(axis=1) - free, 0)
+def row_sets(uppers: list[Rows], lowers: list[Vector], widths: Sequence[int], free: Vector | float = 0.0) -> RowSets:
+    """The sets of some tables, whose lower bounds stand at the same places as their upper ones."""
+    shapes = [(len(rows.start) - 1, width) for rows, width in zip(uppers, widths, strict=True)]
+    tallies = [np.bincount(rows.successor, minlength=width) for rows, width in zip(uppers, widths, strict=True)]
+    sizes = np.concatenate([np.zeros(0, np.int64), *tallies])
+    heights = np.array([padded(height) for height, _ in shapes], np.int64).repeat(np.array(widths, np.int64))
+    is_whole = sizes * _WHOLE_COLUMN_SHARE > heights
+    sets = RowSets(shapes, np.where(is_whole, heights, sizes))
+    sets.column_length[~is_whole] = 0
+    for table, (rows, lower) in enumerate(zip(uppers, lowers, strict=True)):
+        sets.free[sets.first_row[table] :][: shapes[table][0]] = free
+        _fill(sets, table, rows.start.astype(np.int64), rows.successor.astype(np.uint32), lower, rows.probability)
     return sets
 
 
 @inline
-def _sort(order: Indices, values: Const[Vector]) -> None:
-    """Shell sort, in place and quick on the last call's order. Ties go by index, so that order is moot."""
-    gap = 1
-    while gap * 9 < len(order):
-        gap = 3 * gap + 1
-    while gap > 0:
-        for start in range(gap, len(order)):
-            column, at = order[start], start
-            value = values[column]
-            while at >= gap:
-                other = order[at - gap]
-                if values[other] < value or (values[other] == value and other < column):
-                    break
-                order[at] = other
-                at -= gap
-            order[at] = column
-        gap //= 3
+def new_entry(sets: RowSets, column: int, row: int) -> int:
+    """The place for a row's entry in a column, counted over all tables, that does not list it yet."""
+    if sets.column_length[column] == WHOLE:
+        return sets.column_start[column] + row
+    at = sets.column_start[column] + sets.column_length[column]
+    sets.entry_row[at] = row
+    sets.column_length[column] += 1
+    return at
+
+
+@kernel
+def _fill(
+    sets: RowSets, table: int, start: Indices, successor: Links, lower: Const[Vector], upper: Const[Vector]
+) -> None:
+    for row in range(len(start) - 1):
+        spare = 1 - sets.free[sets.first_row[table] + row]
+        for entry in range(start[row], start[row + 1]):
+            at = new_entry(sets, sets.first_column[table] + successor[entry], row)
+            sets.lower[at], sets.room[at] = lower[entry], upper[entry] - lower[entry]
+            spare -= lower[entry]
+        sets.spare[sets.first_row[table] + row] = max(spare, 0.0)
 
 
 @inline
-def _pour(sets: RowSets, at: int, value: float, remaining: Lanes, least: Lanes) -> tuple[Lanes, Lanes]:
-    poured = smaller(load(sets.room, at), remaining)
-    return remaining - poured, fma(load(sets.lower, at) + poured, value, least)
+def _pour(lower: Vector, room: Vector, at: int, value: float, remaining: Lanes, least: Lanes) -> tuple[Lanes, Lanes]:
+    poured = smaller(load(room, at), remaining)
+    return remaining - poured, fma(load(lower, at) + poured, value, least)
 
 
 @kernel
@@ -98,30 +104,31 @@ def least_expectations(sets: RowSets, table: int, values: Const[Vector]) -> None
     """Set sets.least[row] to the minimum of p . values over the row's set, for every row of a table."""
     first_row, first_column = sets.first_row[table], sets.first_column[table]
     height, order = sets.first_row[table + 1] - first_row, sets.order[first_column : sets.first_column[table + 1]]
-    remaining, least, starts = sets.remaining, sets.least, sets.column_start[first_column:]
-    _sort(order, values)
+    starts, lengths = sets.column_start[first_column:], sets.column_length[first_column:]
+    remaining, least, entry_row, lower, room = sets.remaining, sets.least, sets.entry_row, sets.lower, sets.room
+    sort_indices(order, values)
     for row in range(0, height, LANES):
         store(remaining, row, load(sets.spare, first_row + row))
         store(least, row, load(sets.free, first_row + row) * splat(values[order[0]]))
     rank = 0
     while rank < len(order):
         column, following = order[rank], order[min(rank + 1, len(order) - 1)]
-        start, end, value = starts[column], starts[column + 1], values[column]
+        start, value = starts[column], values[column]
         rank += 1
-        if end - start < height:
-            for at in range(np.uint64(start), np.uint64(end)):
-                place = sets.entry_row[at]
-                poured = min(sets.room[at], remaining[place])
+        if lengths[column] != WHOLE:
+            for at in range(np.uint64(start), np.uint64(start + lengths[column])):
+                place = entry_row[at]
+                poured = min(room[at], remaining[place])
                 remaining[place] -= poured
-                least[place] += (sets.lower[at] + poured) * value
+                least[place] += (lower[at] + poured) * value
             continue
         # Two whole columns at a time halve the loads and stores of the running sums.
         next_start, next_value = starts[following], values[following]
-        paired = following != column and starts[following + 1] - next_start == height
+        paired = following != column and lengths[following] == WHOLE
         rank += paired
         for row in range(0, height, LANES):
-            left, sums = _pour(sets, start + row, value, load(remaining, row), load(least, row))
+            left, sums = _pour(lower, room, start + row, value, load(remaining, row), load(least, row))
             if paired:
-                left, sums = _pour(sets, next_start + row, next_value, left, sums)
+                left, sums = _pour(lower, room, next_start + row, next_value, left, sums)
             store(remaining, row, left)
             store(least, row, sums)
