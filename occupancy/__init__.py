@@ -28,3 +28,5 @@ from occupancy.algorithms.ucrl2 import UCRL2, EpisodicUCRL2
 from occupancy.environments.changing import ChangingEnvironment
 from occupancy.solvers.stationary_measures import diameter, optimal_gain
 from occupancy.solvers.value_iteration import extended_value_iteration
+from occupancy.experiments.plots import plot_policy, plot_regret
+from occupancy.experiments.theory import gaps, omega, regret_bounds

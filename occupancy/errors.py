@@ -1,5 +1,6 @@
 """Errors, and the checks on single numbers that every layer of the package needs."""
 
+import difflib
 import math
 from numbers import Integral, Real
 
@@ -41,7 +42,10 @@ def whole(name: str, value: object, *, least: int = 1, most: int = 2**62) -> int
 def one_of(name: str, value: object, choices: tuple[str, ...]) -> str:
     """Return `value` if it is among `choices`."""
     if not isinstance(value, str) or value not in choices:
-        raise ValueError(f"unknown {name} {value!r}; choose from {', '.join(choices)}")
+        lowered = {choice.lower(): choice for choice in choices}
+        nearest = difflib.get_close_matches(str(value).lower(), lowered, 1, 0.5)
+        hint = f" did you mean {lowered[nearest[0]]!r}? Otherwise" if nearest else ""
+        raise ValueError(f"unknown {name}: {value!r};{hint} choose from {', '.join(choices) or 'nothing'}")
     return value
 
 

@@ -19,7 +19,12 @@ from occupancy.solvers.newton.anchor import take_levels
 from occupancy.solvers.newton.dense import DenseSystem, load_row
 from occupancy.solvers.newton.packing import Packing, pair_of
 from occupancy.solvers.newton.state import Newton, reset
-from occupancy.solvers.occupancy_bounds import BoundSolver, check_bound_solver, extreme_visits, upper_occupancy
+from occupancy.solvers.occupancy_bounds import (
+    BoundSolver,
+    check_bound_solver,
+    extreme_visits,
+    upper_occupancy,
+)
 from occupancy.solvers.solve import Solver
 
 _PRACTICAL_EPISODES = 100_000
@@ -33,7 +38,9 @@ class UOBCore(FTRLCore):
     D: float
     keep_loss: bool
 
-    def __init__(self, model: LearnedModel, regulariser: Tsallis, parts: Parts, D: float, keep_loss: bool) -> None:
+    def __init__(
+        self, model: LearnedModel, regulariser: Tsallis, parts: Parts, D: float, keep_loss: bool
+    ) -> None:
         layout = model.layout
         self.model, self.D, self.keep_loss = model, D, keep_loss
         self.blocks = DenseSystem(Packing(layout, np.ones(layout.n_states, bool)))
@@ -73,7 +80,10 @@ def adopt_model(core: UOBCore) -> None:
         if not newton.reachable[state]:
             choices = core.available[state].sum()
             for action in range(model.width.shape[1]):
-                core.x[state, action], core.policy[state, action] = 0.0, core.available[state, action] / choices
+                core.x[state, action], core.policy[state, action] = (
+                    0.0,
+                    core.available[state, action] / choices,
+                )
     take_levels(newton, newton.previous)
     reset(newton)
     if not core.keep_loss:
@@ -123,12 +133,20 @@ class HTFTRLUOB(FTRLLearner):
         }
         given = {"C": C, "beta": beta, "centring": centring, "margin": margin}
         chosen = self._settle(preset, presets, **given, D=D, log_scale=log_scale, keep_loss=keep_loss)
-        self.settings = {"alpha": alpha, "sigma": sigma, "episodes": episodes, "preset": preset, "delta": delta}
+        self.settings = {
+            "alpha": alpha,
+            "sigma": sigma,
+            "episodes": episodes,
+            "preset": preset,
+            "delta": delta,
+        }
         self.settings |= {**chosen, "solver": solver, "bound_solver": check_bound_solver(bound_solver)}
         parts = heavy_tailed_parts(alpha, sigma, **{name: chosen[name] for name in given})
         log_term = confidence_log(layout, _PRACTICAL_EPISODES if episodes is None else episodes, delta)
         model = LearnedModel(layout, real("log_scale", chosen["log_scale"], above=0) * log_term)
-        core = UOBCore(model, regulariser, parts, real("D", chosen["D"], least=0), flag("keep_loss", chosen["keep_loss"]))
+        core = UOBCore(
+            model, regulariser, parts, real("D", chosen["D"], least=0), flag("keep_loss", chosen["keep_loss"])
+        )
         self._use(core, regulariser, solver)
         if bound_solver != "dp":
             core.redirect("bound", self._bound_with_solver)
@@ -165,5 +183,7 @@ class HTFTRLUOB(FTRLLearner):
         if unusable.size:
             step = unusable[0]
             place = self.layout.place(states[step], actions[step])
-            raise SolverError(f"the bound solver's u is {upper[step]} at {place}, but the update divides by it")
+            raise SolverError(
+                f"the bound solver's u is {upper[step]} at {place}, but the update divides by it"
+            )
         self.core.upper[:] = upper

@@ -34,10 +34,14 @@ class LearnedModel(Struct):
     terminal: Table  # the count, centre and width of the one transition out of the last layer
 
     def __init__(self, layout: Layout, log_term: float) -> None:
-        shapes = [(width * layout.n_actions, following) for width, following in itertools.pairwise(layout.widths)]
+        shapes = [
+            (width * layout.n_actions, following) for width, following in itertools.pairwise(layout.widths)
+        ]
         n_entries = sum(rows * columns for rows, columns in shapes)
         if n_entries > MAX_TRANSITIONS:
-            raise TooLargeError(f"learning {n_entries:,} transition probabilities is past the limit, {MAX_TRANSITIONS:,}")
+            raise TooLargeError(
+                f"learning {n_entries:,} transition probabilities is past the limit, {MAX_TRANSITIONS:,}"
+            )
         self.layout, self.log_term = layout, log_term
         self.empirical = Dynamics(layout, [_whole_rows(*shape) for shape in shapes])
         self.reach = Reach(layout, RowSets(shapes))
@@ -50,12 +54,17 @@ class LearnedModel(Struct):
     def _tables(self, entries: Vector) -> list[Table]:
         layout, dynamics = self.layout, self.empirical
         parts = np.split(entries, dynamics.row_start[dynamics.first_row])[1:]
-        return [part.reshape(width, layout.n_actions, -1) for part, width in zip(parts, layout.widths, strict=False)]
+        return [
+            part.reshape(width, layout.n_actions, -1)
+            for part, width in zip(parts, layout.widths, strict=False)
+        ]
 
     def mdp(self) -> LayeredMDP:
         """This epoch's empirical model."""
         layout = self.layout
-        return LayeredMDP(self._tables(self.empirical.probability), layout.initial, layout.n_actions, layout.available)
+        return LayeredMDP(
+            self._tables(self.empirical.probability), layout.initial, layout.n_actions, layout.available
+        )
 
     def confidence_set(self) -> ConfidenceSet:
         """This epoch's confidence set."""
@@ -65,7 +74,11 @@ class LearnedModel(Struct):
 
 
 def _whole_rows(rows: int, columns: int) -> Rows:
-    return Rows(np.arange(rows + 1) * columns, np.tile(np.arange(columns, dtype=np.uint32), rows), np.zeros(rows * columns))
+    return Rows(
+        np.arange(rows + 1) * columns,
+        np.tile(np.arange(columns, dtype=np.uint32), rows),
+        np.zeros(rows * columns),
+    )
 
 
 @kernel
@@ -109,7 +122,11 @@ def _estimate_row(model: LearnedModel, layer: int, state: int, action: int) -> N
         bernstein_row(model.terminal[0], model.log_term, model.terminal[1], model.terminal[2])
         model.width[state, action] = model.terminal[2, 0]
         return
-    centre, width, sets = model.empirical.probability[begin:end], model.entry_width[begin:end], model.reach.sets
+    centre, width, sets = (
+        model.empirical.probability[begin:end],
+        model.entry_width[begin:end],
+        model.reach.sets,
+    )
     bernstein_row(model.frozen_counts[begin:end], model.log_term, centre, width)
     row = (state - model.empirical.offsets[layer]) * model.visits.shape[1] + action
     total_width = total_lower = 0.0

@@ -16,11 +16,15 @@ from occupancy.mdp.inputs import as_array
 
 
 class MeanEstimator(Struct):
-    """Base of mean estimators. `prefix` goes before the name of a learner that uses it."""
+    """Base of mean estimators. `prefix` goes before the name of a learner that uses it.
+
+    The practical presets multiply its width by `practical_scale`, since proven constants differ widely.
+    """
 
     p: float
     size = 1
     prefix = ""
+    practical_scale = 1.0
 
     @virtual
     @kernel
@@ -74,6 +78,7 @@ class EmpiricalMean(MeanEstimator):
     """The plain average, with Hoeffding's width for samples in a range of length `span`."""
 
     span: float
+    practical_scale = 0.7
 
     def __init__(self, span: float = 1.0) -> None:
         self.p, self.span = 2.0, real("span", span, above=0)
@@ -88,6 +93,7 @@ class TruncatedMean(MeanEstimator):
 
     v: float
     prefix = "Heavy-"
+    practical_scale = 0.12
 
     def __init__(self, p: float, v: float) -> None:
         self.p, self.v = real("p", p, above=1, most=2), real("v", v, above=0)
@@ -116,6 +122,7 @@ class MedianOfMeans(MeanEstimator):
     _order: Indices
     size = _BUCKETS
     prefix = "MoM-"
+    practical_scale = 0.04
 
     def __init__(self, p: float, v: float) -> None:
         self.p, self.v = real("p", p, above=1, most=2), real("v", v, above=0)

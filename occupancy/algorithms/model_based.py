@@ -32,7 +32,9 @@ class Beliefs(Struct):
     span: float
     epochs: int
 
-    def __init__(self, layout: Layout, continuing: bool, summary_size: int, growth: float, span: float) -> None:
+    def __init__(
+        self, layout: Layout, continuing: bool, summary_size: int, growth: float, span: float
+    ) -> None:
         widths = layout.widths * 2 if continuing else layout.widths
         shapes = [(width * layout.n_actions, following) for width, following in itertools.pairwise(widths)]
         needed = sum(rows * columns for rows, columns in shapes) + layout.available.size * summary_size
@@ -68,7 +70,10 @@ def _count(beliefs: Beliefs, table: int, state: int, action: int, loss: float, s
     beliefs.add_loss(beliefs.summaries[state * n_actions + action], loss, beliefs.visits[state, action] + 1)
     beliefs.visits[state, action] += 1
     if successor >= 0:
-        column, row = sets.first_column[table] + successor, (state - beliefs.planner.offsets[table]) * n_actions + action
+        column, row = (
+            sets.first_column[table] + successor,
+            (state - beliefs.planner.offsets[table]) * n_actions + action,
+        )
         if beliefs.counts[sets.column_start[column] + row] == 0:
             new_entry(sets, column, row)
         beliefs.counts[sets.column_start[column] + row] += 1

@@ -33,6 +33,7 @@ class PRobustMean(MeanEstimator):
     _b: float
     size = _SMALL_SUM + 1
     prefix = "p-Heavy-"
+    practical_scale = 0.3
 
     def __init__(self, p: float, c: float = 1.0, v: float = 0.0) -> None:
         self.p, self.c, self.v = real("p", p, above=1, most=2), real("c", c, above=0), real("v", v, least=0)
@@ -73,7 +74,9 @@ class PRobustMean(MeanEstimator):
                     if largest(counts) > 0:
                         unit = math.ldexp(1.0 - 2 * side, exponent - _EXPONENT_BIAS) / scale
                         mean = load(summary, at + _BINS) / larger(counts, 1.0)
-                        spread = root(larger(load(summary, at + 2 * _BINS) / larger(counts, 1.0) - mean * mean, 0.0))
+                        spread = root(
+                            larger(load(summary, at + 2 * _BINS) / larger(counts, 1.0) - mean * mean, 0.0)
+                        )
                         both = _psi(self, (mean - spread) * unit) + _psi(self, (mean + spread) * unit)
                         influence = fma(counts, both, influence)
         return (scale * total(influence) / 2 + summary[_SMALL_SUM]) / n
@@ -120,4 +123,6 @@ def _exact_estimate(estimator: PRobustMean, samples: Vector, n: int) -> float:
 def p_robust_mean(samples: ArrayLike, p: float = 1.5, c: float = 1.0) -> float:
     """Eq. (3): c / n ** (1 - 1/p) * sum(psi(sample / (c n ** (1/p)))), for samples with a finite p-th moment."""
     values = checked_samples(samples)
-    return _exact_estimate(PRobustMean(p, c), np.pad(values, (0, padded(len(values)) - len(values))), len(values))
+    return _exact_estimate(
+        PRobustMean(p, c), np.pad(values, (0, padded(len(values)) - len(values))), len(values)
+    )

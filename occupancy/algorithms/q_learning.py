@@ -28,6 +28,11 @@ class QCore(EpisodicCore):
     variance_offset: float
     lower_order: float  # over t
     floors: Vector  # the least loss to go from each layer
+    average_losses: bool
+    lowest: float
+    highest: float
+    loss_sum: Table
+    ahead: Table
     Q: Table
     V: Vector
     greedy: Indices
@@ -46,25 +51,38 @@ class QCore(EpisodicCore):
         for step in range(horizon):
             state, action = states[step], actions[step]
             t = visits[state, action] + 1
-            rate, ahead = (horizon + 1) / (horizon + t), self.V[states[step + 1]] if step + 1 < horizon else 0.0
-            target = self.estimator.soften(losses[step], t, self.log_term) + ahead
+            rate, ahead = (
+                (horizon + 1) / (horizon + t),
+                self.V[states[step + 1]] if step + 1 < horizon else 0.0,
+            )
+            loss, width = self.estimator.soften(losses[step], t, self.log_term), 0.0
             if self.width_weight:
-                target -= self.width_weight * self.estimator.width(t, self.log_term)
+                width = self.width_weight * self.estimator.width(t, self.log_term)
             bonus = self.hoeffding / math.sqrt(t)
             if self.is_bernstein:
                 bonus = _bernstein_bonus(self, state, action, t, rate, ahead, bonus)
-            Q[state, action] = (1 - rate) * Q[state, action] + rate * (target - bonus)
+            if self.average_losses:
+                self.loss_sum[state, action] += loss
+                mean = min(max(self.loss_sum[state, action] / t - width, self.lowest), self.highest)
+                self.ahead[state, action] = (1 - rate) * self.ahead[state, action] + rate * (ahead - bonus)
+                Q[state, action] = mean + self.ahead[state, action]
+            else:
+                Q[state, action] = (1 - rate) * Q[state, action] + rate * (loss - width + ahead - bonus)
             visits[state, action] = t
             _choose(self, step, state)
 
 
 @inline
-def _bernstein_bonus(core: QCore, state: int, action: int, t: int, rate: float, ahead: float, cap: float) -> float:
+def _bernstein_bonus(
+    core: QCore, state: int, action: int, t: int, rate: float, ahead: float, cap: float
+) -> float:
     deviation = ahead - core.next_mean[state, action]
     core.next_mean[state, action] += deviation / t
     core.next_squares[state, action] += deviation * (ahead - core.next_mean[state, action])
     variance = core.next_squares[state, action] / t
-    beta = min(core.variance_weight * math.sqrt((variance + core.variance_offset) / t) + core.lower_order / t, cap)
+    beta = min(
+        core.variance_weight * math.sqrt((variance + core.variance_offset) / t) + core.lower_order / t, cap
+    )
     bonus = (beta - (1 - rate) * core.last_beta[state, action]) / (2 * rate)
     core.last_beta[state, action] = beta
     return bonus
@@ -93,7 +111,9 @@ class QLearning(EpisodicLearner):
     It is plain by default, Heavy with `estimator=TruncatedMean(p, v)` and p-Heavy with `PRobustMean(p, c)`.
     `bonus` is "hoeffding" or "bernstein", and `bonus_scale` stands for its constants. `log_scale`
     multiplies the logarithm in the estimator, and `width_scale` its width. With `tight_floor`, V is at
-    least the steps left, and not the whole horizon, times the lowest mean.
+    least the steps left, and not the whole horizon, times the lowest mean. With `average_losses`, a
+    pair's losses are averaged evenly and only the next value is learned at the rate (H + 1) / (H + t).
+    At that rate, one large loss can put the best action out of play for good.
     """
 
     name = "Q-learning"
@@ -113,6 +133,7 @@ class QLearning(EpisodicLearner):
         log_scale: float | None = None,
         width_scale: float | None = None,
         tight_floor: bool | None = None,
+        average_losses: bool | None = None,
     ) -> None:
         self.layout, (lowest, highest) = just_layout(layout), checked_range(loss_range)
         horizon, span = layout.horizon, highest - lowest
@@ -120,20 +141,43 @@ class QLearning(EpisodicLearner):
             raise ValueError("the paper's bonus depends on the number of episodes; pass episodes=")
         if isinstance(estimator, MedianOfMeans):
             raise ValueError("Q-learning takes each sample once, which the median of means cannot do")
+        means = checked_estimator(estimator, span)
         presets: dict[str, dict[str, Any]] = {
-            "practical": {"bonus_scale": 0.1 / horizon, "log_scale": 0.01, "width_scale": 0.5 / horizon, "tight_floor": True},
-            "paper": {"bonus_scale": 1.0, "log_scale": 1.0, "width_scale": 1.0, "tight_floor": False},
+            "practical": {
+                "bonus_scale": 0.05 / horizon,
+                "log_scale": 0.15,
+                "width_scale": 0.4 * means.practical_scale / horizon,
+                "tight_floor": True,
+                "average_losses": True,
+            },
+            "paper": {
+                "bonus_scale": 1.0,
+                "log_scale": 1.0,
+                "width_scale": 1.0,
+                "tight_floor": False,
+                "average_losses": False,
+            },
         }
         given = {"bonus_scale": bonus_scale, "log_scale": log_scale, "width_scale": width_scale}
-        chosen = self._settle(preset, presets, **given, tight_floor=tight_floor)
-        self.settings = {"loss_range": loss_range, "episodes": episodes, "delta": delta, "estimator": estimator}
+        chosen = self._settle(
+            preset, presets, **given, tight_floor=tight_floor, average_losses=average_losses
+        )
+        self.settings = {
+            "loss_range": loss_range,
+            "episodes": episodes,
+            "delta": delta,
+            "estimator": estimator,
+        }
         self.settings |= {"bonus": bonus, "preset": preset, **chosen}
         self.core = core = QCore(layout)
-        core.estimator = checked_estimator(estimator, span)
+        core.estimator = means
         core.is_bernstein = one_of("bonus", bonus, ("hoeffding", "bernstein")) == "bernstein"
         self.name = core.estimator.prefix + self.name + ", Bernstein" * core.is_bernstein
         # The paper's S counts the states of one step, and its T the steps of all episodes.
-        pairs, steps = max(layout.widths) * layout.n_actions, horizon * whole("episodes", episodes or _PRACTICAL_EPISODES)
+        pairs, steps = (
+            max(layout.widths) * layout.n_actions,
+            horizon * whole("episodes", episodes or _PRACTICAL_EPISODES),
+        )
         iota = math.log(pairs * steps / real("delta", delta, above=0, most=1))
         scale, p = real("bonus_scale", chosen["bonus_scale"], least=0), core.estimator.p
         core.log_term = real("log_scale", chosen["log_scale"], above=0) * (iota + math.log(2))
@@ -145,12 +189,19 @@ class QLearning(EpisodicLearner):
             power = math.exp(min(600, math.log(horizon) * (2 * p - 1) / (p - 1)))
             lower_order += power * math.sqrt(pairs * (p - 1)) + horizon**2
         core.lower_order = scale * span * iota * lower_order
+        core.average_losses = flag("average_losses", chosen["average_losses"])
+        core.lowest, core.highest = lowest, highest
         core.floors = lowest * np.arange(horizon, 0, -1.0)
         if not flag("tight_floor", chosen["tight_floor"]):
             np.minimum(core.floors, horizon * lowest, out=core.floors)
         core.V, core.greedy = core.floors.repeat(layout.widths), layout.available.argmax(axis=1)
-        core.Q, core.visits = np.repeat(core.V[:, None], layout.n_actions, axis=1), np.zeros(layout.shape, np.int64)
-        core.next_mean, core.next_squares, core.last_beta = np.zeros((3, *layout.shape))
+        core.Q, core.visits = (
+            np.repeat(core.V[:, None], layout.n_actions, axis=1),
+            np.zeros(layout.shape, np.int64),
+        )
+        core.next_mean, core.next_squares, core.last_beta, core.loss_sum, core.ahead = np.zeros(
+            (5, *layout.shape)
+        )
         core.policy[:] = np.eye(layout.n_actions)[core.greedy]
 
     @property

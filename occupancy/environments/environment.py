@@ -50,7 +50,9 @@ class Environment:
         """An upper bound on (E|loss| ** alpha) ** (1 / alpha), over all pairs and episodes."""
         alpha = real("alpha", alpha, above=1, most=2)
         # The moment is convex in the mean, so it peaks at one end of the means' range.
-        return float(max((self.noise or Noise()).moment(alpha, mean) for mean in self.loss_range) ** (1 / alpha))
+        return float(
+            max((self.noise or Noise()).moment(alpha, mean) for mean in self.loss_range) ** (1 / alpha)
+        )
 
     @property
     def loss_range(self) -> tuple[float, float]:

@@ -123,7 +123,10 @@ class Phases:
 
     def bind(self, layout: Layout, mean: Table) -> Adversary:
         """The adversary that plays this regime on a model with these means."""
-        first, growth = whole("first", self.first, most=10**15), real("growth", self.growth, least=1.001, most=1e3)
+        first, growth = (
+            whole("first", self.first, most=10**15),
+            real("growth", self.growth, least=1.001, most=1e3),
+        )
         tables = [mean, _mirrored(layout, mean)] if self.means is None else _tables(layout, self.means)
         totals = itertools.accumulate(round(first * growth**phase) for phase in itertools.count())
         ends = [*itertools.takewhile(lambda end: end < _FOREVER, totals), _FOREVER]

@@ -28,7 +28,9 @@ class ContinuingMatch:
 
 
 @kernel
-def _play(core: ContinuingCore, simulator: StepSimulator, available: Const[Mask], report: Report, stop: int) -> int:
+def _play(
+    core: ContinuingCore, simulator: StepSimulator, available: Const[Mask], report: Report, stop: int
+) -> int:
     while core.steps < stop and simulator.rounds < simulator.stage_end:
         state = simulator.state
         action = core.act(state)
@@ -46,6 +48,8 @@ def _play(core: ContinuingCore, simulator: StepSimulator, available: Const[Mask]
         core.steps += 1
         close_step(simulator, action, successor)
         if is_due(report, core.steps):
-            uniform = simulator.uniform_paid + (simulator.rounds - simulator.stage_start) * simulator.uniform_excess
+            uniform = (
+                simulator.uniform_paid + (simulator.rounds - simulator.stage_start) * simulator.uniform_excess
+            )
             note(report, simulator.paid + simulator.paid_error, uniform)
     return READY

@@ -48,7 +48,9 @@ def _play(match: EpisodicMatch, report: Report, stop: int) -> int:
         if match.use_occupancy:
             simulator.episode_cost = cost_of_occupancy(core.x, simulator.cost)
         elif means_changed or core.policy_version != match.evaluated_version:
-            simulator.episode_cost = walk_policy(simulator.dynamics, core.policy, simulator.cost, simulator.walk)
+            simulator.episode_cost = walk_policy(
+                simulator.dynamics, core.policy, simulator.cost, simulator.walk
+            )
             match.evaluated_version = core.policy_version
         roll_out(simulator, core.policy)
         if match.check_steps and first_impossible_step(match.believed, history.states, history.actions) >= 0:
@@ -58,7 +60,10 @@ def _play(match: EpisodicMatch, report: Report, stop: int) -> int:
                 raise ValueError("the environment drew a loss that is not finite")
             if len(report.losses):
                 row = core.episodes - report.start
-                report.states[row, step], report.actions[row, step] = history.states[step], history.actions[step]
+                report.states[row, step], report.actions[row, step] = (
+                    history.states[step],
+                    history.actions[step],
+                )
                 report.losses[row, step] = history.losses[step]
         core.observe(history.states, history.actions, history.losses)
         core.episodes += 1

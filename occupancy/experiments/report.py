@@ -29,10 +29,14 @@ class Report(Struct):
         if times is None:
             # Enough for a smooth curve on linear and on logarithmic axes, whatever the length of the run.
             even = start + np.linspace(0, count, 201)
-            spread = np.concatenate([even, 10 ** np.arange(0, np.log10(end), 1 / 20)]).round().astype(np.int64)
+            spread = (
+                np.concatenate([even, 10 ** np.arange(0, np.log10(end), 1 / 20)]).round().astype(np.int64)
+            )
             chosen = spread[(spread > start) & (spread < end)].tolist()
         else:
-            chosen = [whole("each time", time, least=start + 1, most=end) for time in np.ravel(times).tolist()]
+            chosen = [
+                whole("each time", time, least=start + 1, most=end) for time in np.ravel(times).tolist()
+            ]
         self.start, self.times = start, np.array(sorted({*chosen, end}), np.int64)
         self.regret, self.uniform_regret = np.zeros((2, len(self.times)))
         shape = (count if recorded_steps else 0, recorded_steps)

@@ -49,7 +49,11 @@ def run(
     report = Report(start, count, times, learner.layout.horizon if record else 0)
     simulator = _open_accounts(learner, env, seed, start)
     learner.adopt_seed(seed)
-    match = EpisodicMatch(learner, env.mdp, simulator) if unit == "episode" else ContinuingMatch(learner, simulator)
+    match = (
+        EpisodicMatch(learner, env.mdp, simulator)
+        if unit == "episode"
+        else ContinuingMatch(learner, simulator)
+    )
     match.play(report, start)  # loads or compiles the loop, off the clock
     began, done, chunk = time.perf_counter(), 0, 1
     with tqdm(total=count, unit=unit, unit_scale=True, delay=1, leave=False, disable=not progress) as bar:

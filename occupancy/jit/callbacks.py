@@ -40,7 +40,10 @@ def callback(function: Callable[..., Any], declared: Any) -> Any:
     """A C function that calls `function` and follows Numba's convention for the `declared` signature."""
     parts = [_c_types(kind) for kind in declared.args]
     ends = np.cumsum([len(part) for part in parts]).tolist()
-    spans = [(kind, slice(end - len(part), end)) for kind, part, end in zip(declared.args, parts, ends, strict=True)]
+    spans = [
+        (kind, slice(end - len(part), end))
+        for kind, part, end in zip(declared.args, parts, ends, strict=True)
+    ]
     returned = _NUMBERS.get(declared.return_type)
 
     def call(result: Any, _: Any, *words: Any) -> int:
@@ -56,4 +59,6 @@ def callback(function: Callable[..., Any], declared: Any) -> Any:
         return 0
 
     flat = [c_type for part in parts for c_type in part]
-    return ctypes.CFUNCTYPE(ctypes.c_int, ctypes.POINTER(returned or ctypes.c_int64), ctypes.c_void_p, *flat)(call)
+    return ctypes.CFUNCTYPE(ctypes.c_int, ctypes.POINTER(returned or ctypes.c_int64), ctypes.c_void_p, *flat)(
+        call
+    )

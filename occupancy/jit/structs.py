@@ -144,7 +144,9 @@ class Struct:
             if getattr(member, "is_virtual", False):
                 function = member.function if isinstance(member, Kernel) else member
                 declared = declared_signature(function, cls)
-                cls._virtuals[name] = _Slot(cls._size, declared, _call_template(function, declared, cls._size))
+                cls._virtuals[name] = _Slot(
+                    cls._size, declared, _call_template(function, declared, cls._size)
+                )
                 cls._size += 1
 
     def __new__(cls, *arguments: Any, **keywords: Any) -> Any:

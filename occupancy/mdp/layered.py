@@ -152,9 +152,7 @@ def layer_tables(name: str, tables: Sequence[Any]) -> list[Any]:
     return arrays
 
 
-def infer_layout(
-    name: str, tables: list[Any], initial: Any, n_actions: int | None, available: Any
-) -> Layout:
+def infer_layout(name: str, tables: list[Any], initial: Any, n_actions: int | None, available: Any) -> Layout:
     """The layout that the tables' shapes imply."""
     first_width = None if initial is None else as_array("initial", initial).size
     mask_shape = () if available is None else as_array("available", available).shape

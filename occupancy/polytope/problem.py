@@ -16,7 +16,9 @@ from occupancy.polytope.regularisers import Tsallis
 class Problem:
     """Minimise <x, loss> + regulariser(x) / eta over x in `polytope`."""
 
-    def __init__(self, polytope: Polytope | ConfidenceSet, loss: ArrayLike, regulariser: Tsallis, eta: float) -> None:
+    def __init__(
+        self, polytope: Polytope | ConfidenceSet, loss: ArrayLike, regulariser: Tsallis, eta: float
+    ) -> None:
         if isinstance(polytope, ConfidenceSet):
             polytope = Polytope(polytope)
         if not isinstance(polytope, Polytope):

@@ -65,7 +65,9 @@ def formulate(problem: Problem) -> ConicProgram:
     signs = -sparse.eye_array(len(columns) - size, len(columns), k=size)
     inequalities = sparse.vstack([inequalities[np.flatnonzero(np.diff(inequalities.indptr))], signs])
     power = 1 / problem.regulariser.alpha
-    return ConicProgram(cost[columns], equalities[rows], matrices.totals[rows], inequalities, columns, size, power)
+    return ConicProgram(
+        cost[columns], equalities[rows], matrices.totals[rows], inequalities, columns, size, power
+    )
 
 
 def clarabel_solver(program: ConicProgram, **options: Any) -> Any:
@@ -143,7 +145,9 @@ def _solve(attempt: Any, problem: Problem, max_iter: int | None) -> Solution:
         raise SolverError(f"Clarabel did not converge: it stopped with {status}")
     z, size = np.array(values), program.size
     # An entry below the solver's tolerance can come out negative. Its reduced cost still tells its size.
-    reduced = program.cost + sparse.vstack([program.equalities, program.inequalities]).T @ np.array(multipliers)
+    reduced = program.cost + sparse.vstack([program.equalities, program.inequalities]).T @ np.array(
+        multipliers
+    )
     lost = np.flatnonzero(z[:size] <= 0)
     z[lost] = np.maximum(reduced[lost] / program.power, 1.0) ** -problem.regulariser.exponent
     polytope = problem.polytope

@@ -51,7 +51,9 @@ def failure(newton: Newton) -> SolverError:
 def solve_newton(problem: Problem, warm_start: Table | None, max_iter: int | None) -> Solution:
     """Solve `problem`, starting from the masses of `warm_start` if it is given."""
     if not problem.polytope.is_known:
-        raise ValueError('the Newton solver needs a known model; over a confidence set, use solver="clarabel"')
+        raise ValueError(
+            'the Newton solver needs a known model; over a confidence set, use solver="clarabel"'
+        )
     mdp, exponent = problem.polytope.mdp, problem.regulariser.exponent
     newton = _idle.pop(mdp, None)  # taken out, so that two threads never share one
     if newton is None:

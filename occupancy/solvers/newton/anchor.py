@@ -33,7 +33,9 @@ def _action_value(newton: Newton, layer: int, state: int, action: int) -> tuple[
         successor = dynamics.offsets[layer + 1] + dynamics.successor[entry]
         product = probability * value[successor, 0]
         high, error = two_sum(high, product)
-        low += error + exact_fma(probability, value[successor, 0], -product) + probability * value[successor, 1]
+        low += (
+            error + exact_fma(probability, value[successor, 0], -product) + probability * value[successor, 1]
+        )
         total, error = two_sum(total, probability)
         total_error += error
     if end > begin:

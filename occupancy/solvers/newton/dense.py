@@ -75,7 +75,13 @@ class DenseSystem(FlowSystem):
             _weigh_rows(self, layer, weight, scale)
             _clear(inverse, next_block, next_width * next_width)
             add_product(
-                (inverse, next_block), table, (self.weighted, 0), width * n_actions, next_width, next_width, True
+                (inverse, next_block),
+                table,
+                (self.weighted, 0),
+                width * n_actions,
+                next_width,
+                next_width,
+                True,
             )
             for row in range(next_width):
                 _scale(inverse, next_block + row * next_width, next_width, scale[start + width + row])
@@ -99,7 +105,9 @@ class DenseSystem(FlowSystem):
                 store(own, row, four_dots(rows, width, (vector, start)))
             for row in range(0, width, LANES):
                 rows = (self.gain, self.coupling_start[layer] + row * next_width)
-                store(vector, start + row, load(own, row) + four_dots(rows, next_width, (vector, start + width)))
+                store(
+                    vector, start + row, load(own, row) + four_dots(rows, next_width, (vector, start + width))
+                )
 
 
 @inline
@@ -148,7 +156,9 @@ def load_row(system: DenseSystem, dynamics: Dynamics, layer: int, state: int, ac
     base = system.coupling_start[layer] * packing.n_actions + row * next_width - start - width
     begin, end = row_span(dynamics, layer, state, action)
     for entry in range(begin, end):
-        transitions[base + packing.slot_of[successors + dynamics.successor[entry]]] = dynamics.probability[entry]
+        transitions[base + packing.slot_of[successors + dynamics.successor[entry]]] = dynamics.probability[
+            entry
+        ]
 
 
 @kernel

@@ -82,7 +82,9 @@ def _polish(newton: Newton) -> None:
         newton.phase = SOLVED
         if newton.factor_age == 0:
             newton.fresh_iterations += (newton.iterations - newton.fresh_iterations) / 4
-        newton.factor_waste = max(0.0, newton.factor_waste + newton.iterations - newton.fresh_iterations + 0.25)
+        newton.factor_waste = max(
+            0.0, newton.factor_waste + newton.iterations - newton.fresh_iterations + 0.25
+        )
         newton.factor_age += 1
     elif not residual < _POLISH_RANGE or (residual > max(newton.residual, 1e-3) and newton.factor_age == 0):
         _enter(newton, SEARCH)

@@ -48,7 +48,9 @@ def is_exact(newton: Newton, residual: float) -> bool:
     if residual * amplification <= _TOLERANCE:
         return True
     # Rounding the slack and its logarithm leaves this much, which no step can remove.
-    return newton.residual / 4 <= residual <= 8 * _EPSILON * (newton.exponent + 500) and newton.factor_age == 0
+    return (
+        newton.residual / 4 <= residual <= 8 * _EPSILON * (newton.exponent + 500) and newton.factor_age == 0
+    )
 
 
 @inline

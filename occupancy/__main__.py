@@ -1,0 +1,5 @@
+"""python -m occupancy"""
+
+from occupancy.cli import main
+
+main()

@@ -1,0 +1,96 @@
+import csv
+import subprocess
+import sys
+
+import pytest
+
+from occupancy import cli
+
+
+@pytest.fixture
+def occupancy(capsys, monkeypatch, tmp_path):
+    """Runs a command line in an empty folder, and returns its status, output and error lines."""
+
+    def call(line):
+        monkeypatch.setattr(sys, "argv", ["occupancy", *line.split()])
+        with pytest.raises(SystemExit) as exit:
+            cli.main()
+        out, err = capsys.readouterr()
+        return (
+            exit.value.code or 0,
+            out,
+            [text for text in err.splitlines() if text and not text.startswith("Compiling")],
+        )
+
+    monkeypatch.chdir(tmp_path)
+    return call
+
+
+def test_frozen_lake_runs_on_newton_with_falling_regret(occupancy, tmp_path):
+    status, out, _ = occupancy(
+        "run gymnasium:FrozenLake-v1 --horizon 20 --episodes 5000 --csv r.csv --plot r.png"
+    )
+    assert status == 0
+    assert "solver newton" in out
+    assert "episodes per second" in out
+    regret = {
+        int(row["episode"]): float(row["regret"])
+        for row in csv.DictReader((tmp_path / "r.csv").read_text().splitlines())
+    }
+    assert regret[5000] - regret[4000] < 0.7 * regret[1000]
+    assert (tmp_path / "r.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(
+    ("line", "shown"),
+    [
+        (
+            "random --learner ht-ftrl-uob --regime phases:10,growth=2 --set D=0.1 --episodes 300",
+            "(practical, D=0.1)",
+        ),
+        ("rare-loss --alpha 1.3 --env-set gap=0.05 --preset paper --bounds --episodes 1e3", "self-bounding"),
+        ("sixarms --learner p-heavy-ucrl2 --steps 1e4 --noise student-t:1.8,0.1", "p-Heavy-UCRL2"),
+        ("doublechain --learner heavy-q-learning --set bonus=bernstein --episodes 100", "Bernstein"),
+        ("lock --horizon 3 --solver clarabel --regime corrupted:2 --episodes 5", "solver clarabel"),
+    ],
+)
+def test_options_reach_the_run(occupancy, line, shown):
+    status, out, _ = occupancy(f"run {line}")
+    assert status == 0
+    assert shown in out
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("riverswm", "did you mean 'riverswim'"),
+        ("gymnasium:Nope-v0", "Nope"),
+        ("gymnasium:CartPole-v1", "no transition table"),
+        ("random --alpha 3", "alpha"),
+        ("random --episodes 0", "episodes"),
+        ("random --episodes many", "--episodes"),
+        ("random --horizon -1", "horizon"),
+        ("riverswim --horizon 1000000000", "limit"),
+        ("random --noise pareto:1.2", "no finite moment"),
+        ("random --noise pareto", "shape"),
+        ("random --set betta=1", "did you mean 'beta'"),
+        ("random --set beta", "NAME=VALUE"),
+        ("random --env-set width=x", "width"),
+        ("random --steps 10 --learner ucrl2", "horizon"),
+        ("riverswim --steps 10", "counts episodes"),
+        ("random --plot r.txt", "picture format"),
+        ("random --csv missing/r.csv", "does not exist"),
+        ("random --frobnicate", "--frobnicate"),
+    ],
+)
+def test_a_mistake_gets_one_line(occupancy, line, cause):
+    status, _, errors = occupancy(f"run {line}")
+    assert status == 2
+    assert len(errors) == 1
+    assert cause in errors[0]
+
+
+def test_a_second_process_compiles_nothing():
+    command = [sys.executable, "-m", "occupancy", "run", "riverswim", "--episodes", "10"]
+    subprocess.run(command, check=True, capture_output=True)
+    assert subprocess.run(command, check=True, capture_output=True).stderr == b""

@@ -1,0 +1,127 @@
+import subprocess
+import sys
+
+import cvxpy as cp
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import EXACT, dense_tables, exact_problem, plain_ftrl, random_model, relative_error
+
+import occupancy as oc
+from occupancy.solvers import newton
+
+each_exact_case = pytest.mark.parametrize("case", EXACT, ids=[case["name"] for case in EXACT])
+ALL_SOLVERS = ["newton", "clarabel", "cvxpy"]
+
+
+def problem_of(env, alpha=1.45, eta=3.0):
+    return oc.Problem(oc.Polytope(env.mdp), env.mean_loss, oc.Tsallis(alpha), eta)
+
+
+@each_exact_case
+@pytest.mark.parametrize("advantage", [0, 10**9], ids=["sparse", "dense"])
+def test_newton_meets_the_exact_solutions(case, advantage, monkeypatch):
+    monkeypatch.setattr(newton, "_DENSE_ADVANTAGE", advantage)
+    assert relative_error(oc.solve(exact_problem(case)).x, np.array(case["x"])) <= case["rtol"]
+
+
+@each_exact_case
+@pytest.mark.parametrize("solver", ["clarabel", "cvxpy"])
+def test_conic_solvers_come_close_to_the_exact_solutions(case, solver):
+    assert np.abs(oc.solve(exact_problem(case), solver).x - case["x"]).max() <= 2e-3
+
+
+@given(st.integers(0, 10**6), st.floats(1.2, 2))
+def test_newton_agrees_with_a_primal_method(seed, alpha):
+    mdp, loss = random_model(seed, masked=False)
+    x = oc.solve(oc.Problem(oc.Polytope(mdp), loss, oc.Tsallis(alpha), 0.7)).x
+    assert relative_error(x, plain_ftrl(dense_tables(mdp), mdp.initial, loss, alpha, 0.7)) < 1e-9
+
+
+@pytest.mark.parametrize("solver", ALL_SOLVERS)
+@pytest.mark.parametrize("seed", range(8))
+def test_pairs_that_cannot_be_visited_have_no_mass(solver, seed):
+    mdp, loss = random_model(seed)
+    problem = oc.Problem(oc.Polytope(mdp), loss, oc.Tsallis(1.5), 1.0)
+    solution = oc.solve(problem, solver)
+    assert np.array_equal(solution.x > 0, mdp.available & mdp.reachable[:, None])
+    assert np.array_equal(solution.policy[~mdp.reachable], mdp.layout.uniform_policy()[~mdp.reachable])
+    assert solution.objective == pytest.approx(np.sum(solution.x * loss - solution.x ** (2 / 3)))
+
+
+@pytest.mark.parametrize(("width", "successors"), [(13, None), (30, None), (90, 2)])
+def test_wide_layers_agree_with_a_primal_method(width, successors):
+    env = oc.make("random", 4, width=width, successors=successors)
+    truth = plain_ftrl(dense_tables(env.mdp), env.mdp.initial, env.mean_loss, 1.45, 3.0)
+    assert relative_error(oc.solve(problem_of(env)).x, truth) < 1e-9
+
+
+@pytest.mark.parametrize("name", ["lock", "riverswim", "random"])
+def test_alpha_near_one_gives_a_policy_where_x_underflows(name):
+    env = oc.make(name, 30)
+    solution = oc.solve(problem_of(env, 1.002, 1e3))
+    assert (solution.x[env.mdp.reachable] == 0).any()
+    np.testing.assert_allclose(solution.policy.sum(axis=1), 1, rtol=1e-14)
+    np.testing.assert_allclose(env.mdp.occupancy(solution.policy), solution.x, rtol=1e-9, atol=1e-300)
+
+
+def test_a_constant_per_layer_changes_nothing():
+    env = oc.make("random")
+    loss = np.round(env.mean_loss * 256) / 256
+    solve = lambda table: oc.solve(oc.Problem(oc.Polytope(env.mdp), table, oc.Tsallis(1.3), 2.0)).x  # noqa: E731
+    offsets = np.repeat([1e12, -3e11, 0, 7e10], 3)[:, None]
+    assert relative_error(solve(loss + offsets), solve(loss)) < 1e-9
+
+
+def test_a_warm_start_changes_only_the_work():
+    problem = problem_of(oc.make("random", 6, width=5))
+    cold = oc.solve(problem)
+    assert oc.solve(problem, warm_start=cold).iterations < cold.iterations / 2
+    for start in (np.zeros((30, 3)), np.full((30, 3), np.nan), -cold.x, cold.x * 1e-200, cold.x * 1e200):
+        assert relative_error(oc.solve(problem, warm_start=start).x, cold.x) < 1e-9
+    assert np.array_equal(oc.solve(problem).x, cold.x)
+
+
+@pytest.mark.parametrize("solver", ALL_SOLVERS)
+def test_an_iteration_limit_raises_and_does_not_linger(solver):
+    problem = exact_problem(EXACT[17])
+    with pytest.raises(oc.SolverError, match="did not converge"):
+        oc.solve(problem, solver, max_iter=2)
+    assert np.abs(oc.solve(problem, solver).x - EXACT[17]["x"]).max() < 2e-3
+
+
+def test_cvxpy_keeps_the_regulariser_at_an_alpha_that_it_would_round():
+    problem = oc.Problem(oc.Polytope(oc.LayeredMDP([], n_actions=2)), [[0, 4e-4]], oc.Tsallis(1.0004), 1.0)
+    assert np.abs(oc.solve(problem, "cvxpy").x - oc.solve(problem).x).max() < 1e-2
+
+
+def test_a_callable_is_a_solver():
+    problem = problem_of(oc.make("random"))
+    exact = oc.solve(problem)
+    assert oc.solve(problem, lambda _: exact) is exact
+    np.testing.assert_allclose(oc.solve(problem, lambda _: exact.x).policy, exact.policy)
+    with pytest.raises(oc.SolverError, match="nan at layer 0"):
+        oc.solve(problem, lambda _: exact.x * np.nan)
+    with pytest.raises(ValueError, match="did you mean 'newton'"):
+        oc.solve(problem, "Newtn")
+
+
+@pytest.mark.parametrize("alpha", [1, 2.5, np.nan, "1.5"])
+def test_alpha_is_checked(alpha):
+    with pytest.raises(ValueError, match="alpha"):
+        oc.Tsallis(alpha)
+
+
+def test_the_polytope_serves_in_a_users_own_program():
+    mdp, loss = random_model(3)
+    x = cp.Variable(loss.shape)
+    program = cp.Problem(cp.Minimize(cp.sum(cp.multiply(loss, x))), oc.Polytope(mdp).constraints(x))
+    assert program.solve() == pytest.approx(oc.plan(mdp, loss).value, abs=1e-6)
+
+
+def test_importing_the_package_loads_no_heavy_library():
+    code = (
+        "import sys, occupancy; print([m for m in ('cvxpy', 'matplotlib', 'gymnasium') if m in sys.modules])"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
