@@ -30,3 +30,26 @@ from occupancy.solvers.stationary_measures import diameter, optimal_gain
 from occupancy.solvers.value_iteration import extended_value_iteration
 from occupancy.experiments.plots import plot_policy, plot_regret
 from occupancy.experiments.theory import gaps, omega, regret_bounds
+from occupancy.algorithms.classics import OREPS, TsallisINF
+from occupancy.algorithms.uob_reps import UOBREPS
+from occupancy.algorithms.ftrl import FTRL
+from occupancy.algorithms.parts import Bonus, Centring, FixedCentre, ImportanceWeighted, LearningRate, LossEstimator, PowerRate, Skipping, SkippingBonus
+from occupancy.polytope.certificate import Certificate, certify
+from occupancy.polytope.entropy import EntropyProblem
+from occupancy.polytope.regularisers import LogBarrier, Regulariser, Shannon, Term
+from occupancy.solvers.solve import CompiledSolver, solve_batch
+from occupancy.jit import kernel
+from occupancy.version import __version__
+from occupancy.algorithms.adapters import CompiledLearner
+from occupancy.environments.graphs import from_graph, to_graph
+from occupancy.environments.gym import to_gymnasium
+from occupancy.environments.noise import Proportional
+from occupancy.environments.regimes import Adversary
+from occupancy.environments.toolboxes import from_mdptoolbox, from_quantecon
+from occupancy.experiments.conformance import check
+from occupancy.experiments.gym_run import gymnasium_layout, run_gymnasium
+from occupancy.experiments.run import run_batch
+from occupancy.experiments.storage import load, save
+from occupancy.experiments.trace import Trace, Verdict, verify
+from occupancy.experiments.benchmarking.benchmark import benchmark
+from occupancy.experiments.sweeps.sweep import load_sweep, sweep

@@ -9,12 +9,21 @@ from typing import Any
 import click
 import numpy as np
 
+from occupancy.algorithms.adapters import as_learner
 from occupancy.errors import SolverError, real, whole
-from occupancy.experiments import names, plots, theory
-from occupancy.experiments.files import write_csv
+from occupancy.experiments import names, plots, storage, theory
+from occupancy.experiments.benchmarking.benchmark import benchmark
+from occupancy.experiments.benchmarking.contenders import CONTENDERS
+from occupancy.experiments.benchmarking.families import FAMILIES
+from occupancy.experiments.files import naming, write_csv
 from occupancy.experiments.result import Result
 from occupancy.experiments.run import run
+from occupancy.experiments.sweeps.sweep import load_sweep, sweep
+from occupancy.experiments.trace import verify
+from occupancy.polytope.certificate import certify
+from occupancy.solvers.solve import solve
 
+_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _NEW_FILE = click.Path(dir_okay=False, writable=True, path_type=Path)
 
 
@@ -106,7 +115,7 @@ def run_command(
     if steps is None and episodes is None:
         episodes = 10 ** min(5, max(1, int(math.log10(1e9 / environment.mean_loss.size))))
     rounds = whole("episodes", episodes) if steps is None else whole("steps", steps)
-    player = names.build_learner(learner.lower(), environment, rounds, settings)
+    player = as_learner(names.build_learner(learner, environment, rounds, settings), environment.mdp.layout)
     click.echo(f"{player.label} on {env}: {environment}")
     result = run(player, environment, None if steps else rounds, seed, steps=rounds if steps else None)
     _print_result(result, player.settings.get("solver"))
@@ -114,8 +123,9 @@ def run_command(
         _print_bounds(environment, alpha, rounds, settings.get("sigma"))
     if csv is not None:
         columns = (result.times.tolist(), result.regret.tolist(), result.uniform_regret.tolist())
-        rows = [(*row, result.label, result.preset, seed) for row in zip(*columns, strict=True)]
-        write_csv(csv, (result.unit, "regret", "uniform_regret", "learner", "preset", "seed"), rows)
+        about = {"learner": result.label, "preset": result.preset, "seed": seed}
+        keys = (result.unit, "regret", "uniform_regret")
+        write_csv(csv, [dict(zip(keys, row, strict=True)) | about for row in zip(*columns, strict=True)])
     if plot is not None:
         plots.plot_regret(result, plot, f"{env}, noise {environment.noise}")
     for path in filter(None, (csv, plot)):
@@ -150,6 +160,129 @@ def _print_bounds(environment: Any, alpha: float, episodes: int, sigma: float | 
         f"omega({alpha:g}) {theory.omega(environment, alpha):.4g}\n"
         f"bounds for HT-FTRL-OM (paper): adversarial {bounds.adversarial:.4g}; self-bounding {bounds.self_bounding:.4g}"
     )
+
+
+def _solver(name: str) -> Any:
+    return names.imported(name) if names.is_users(name) else name
+
+
+@commands.command("solve")
+@click.argument("file", type=_FILE)
+@click.option("--solver", default="newton", show_default=True, help="Or clarabel, cvxpy, mpmath, module:function.")
+@click.option("--tol", default=1e-6, show_default=True, help="For the certificate.")
+@_output("--out", "Save the problem with its solution x, as .json or .npz.")
+def solve_command(file: Path, solver: str, tol: float, out: Path | None) -> int:
+    """Solve each problem in FILE. The exit status is 1 if a solution does not pass its certificate."""
+    with naming(file):
+        items = storage.read_items(file)
+        if items[0][0] != "problem":
+            raise ValueError(f"it holds a {items[0][0]}, not a problem")
+        if out is not None and len(items) > 1:
+            raise ValueError(f"it holds {len(items)} problems, and --out takes one")
+    passed = True
+    for title, problem in _decoded(file, items):
+        solution = solve(problem, _solver(solver))
+        certificate = certify(problem, solution, tol)
+        passed &= certificate.ok
+        click.echo(f"{title}objective {solution.objective:.12g} after {solution.iterations} iterations; {certificate}")
+        if out is not None:
+            storage.save(problem, out, solution)
+            click.echo(f"saved {out}")
+        elif len(items) == 1:
+            click.echo(f"x =\n{np.array2string(solution.x, precision=9)}")
+    return int(not passed)
+
+
+def _decoded(file: Path, items: list[tuple[str, Any]]) -> list[tuple[str, Any]]:
+    """Each item of a file, after words that name it if it is one of several."""
+    decoded = []
+    for number, (kind, fields) in enumerate(items, 1):
+        title = f"{fields.get('name', number)}: " if len(items) > 1 else ""
+        with naming(f"{file}: {title}".removesuffix(": ")):
+            decoded.append((title, storage.decode(kind, fields, {})))
+    return decoded
+
+
+@commands.command("verify")
+@click.argument("file", type=_FILE)
+@click.option("--tol", default=1e-6, show_default=True, help="The relative error allowed in each entry.")
+@click.option("--atol", default=0.0, show_default=True, help="For a trace, an absolute error allowed besides.")
+def verify_command(file: Path, tol: float, atol: float) -> int:
+    """Check a trace, or problems that each carry a claimed solution x.
+
+    The exit status is 0 if all agrees, 1 if not, and 2 if FILE cannot be read.
+    """
+    with naming(file):
+        items = storage.read_items(file)
+        if items[0][0] not in ("problem", "trace"):
+            raise ValueError(f"it holds a {items[0][0]}, not a problem or a trace")
+    passed = True
+    for (kind, fields), (title, item) in zip(items, _decoded(file, items), strict=True):
+        with naming(file):
+            verdict = verify(item, tol, atol) if kind == "trace" else certify(item, storage.claim_in(fields, item), tol)
+        passed &= verdict.ok
+        click.echo(f"{title}{verdict}")
+    return int(not passed)
+
+
+@commands.command("bench", epilog=f"Solvers: {', '.join(CONTENDERS)}.\n\nFamilies: {', '.join(FAMILIES)}.")
+@click.option("--solver", "solvers", multiple=True, help="A name or module:function.  [default: newton, clarabel, cvxpy, scs]")
+@click.option("--family", "families", multiple=True, help="A name, or a size such as 10x20x4.  [default: all names]")
+@click.option("--bound-solver", "bound_solvers", multiple=True, help="dp, cvxpy or module:function, for upper occupancies.")
+@click.option("--problems", default=10, show_default=True, help="The most solves in a row of the table.")
+@click.option("--seconds", default=2.0, show_default=True, help="Start no more of a row's solves after this long.")
+@click.option("--timeout", default=60.0, show_default=True, help="Give up on a row after this many seconds.")
+@click.option("--seed", default=0, show_default=True)
+@_output("--plot", "Save the scaling and the performance profiles as a .png, .pdf or .svg picture.")
+@_output("--csv", "Save the table.")
+def bench_command(plot: Path | None, csv: Path | None, **options: Any) -> None:
+    """Time solvers, cold and warm, and judge their answers by the certificate. Repeat an option to add more."""
+    if plot is not None:
+        plots.format_of(plot)
+    for key in ("solvers", "families", "bound_solvers"):
+        options[key] = {name: _solver(name) for name in options[key]}
+    if not options["solvers"] and not options["bound_solvers"]:
+        del options["solvers"]
+    result = benchmark(**options | {"families": options["families"] or tuple(FAMILIES)})
+    click.echo(result)
+    if csv is not None:
+        result.to_csv(csv)
+    if plot is not None:
+        result.plot(plot)
+
+
+@commands.command("sweep")
+@click.argument("file", type=_FILE)
+@click.option("--out", required=True, type=click.Path(file_okay=False, path_type=Path), help="The results' folder.")
+@click.option("--jobs", type=int, help="Local processes.  [default: one a core]")
+@click.option("--scheduler", metavar="ADDRESS", help="Use this Dask scheduler's workers instead.")
+@click.option("--checkpoint-seconds", default=60.0, show_default=True, help="How often a long run is saved.")
+def sweep_command(file: Path, out: Path, **options: Any) -> int:
+    """Carry out the runs that a TOML FILE describes. Run it again to resume. The status is 1 if any failed."""
+    outcome = sweep(file, out, **options)
+    for environment, learners in outcome.results.items():
+        click.echo(f"{environment}\n{'median regret':>16} {'worst':>12} {'uniform':>12} {'seeds':>6}")
+        for learner, runs in learners.items():
+            regrets, uniform = [each.regret[-1] for each in runs], np.median([each.uniform_regret[-1] for each in runs])
+            click.echo(f"{np.median(regrets):>16,.1f} {max(regrets):>12,.1f} {uniform:>12,.1f} {len(runs):>6}  {learner}")
+    for failure in outcome.failures:
+        click.echo(f"failed: {failure}", err=True)
+    click.echo(f"saved {out / 'summary.csv'}")
+    return int(bool(outcome.failures))
+
+
+@commands.command("plot")
+@click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.option("--format", "format_", default="png", show_default=True, type=click.Choice(plots.FORMATS))
+def plot_command(folder: Path, format_: str) -> None:
+    """Draw the regret in each environment of the sweep in FOLDER, into FOLDER/plots."""
+    outcome = load_sweep(folder)
+    if not outcome.results:
+        raise ValueError(f"no run in {folder} has finished")
+    if outcome.failures:
+        click.echo(f"{len(outcome.failures):,} runs have not finished, and are left out", err=True)
+    for path in outcome.plot(folder / "plots", format_):
+        click.echo(f"saved {path}")
 
 
 class _CompileNotice(logging.Handler):

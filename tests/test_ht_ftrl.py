@@ -165,7 +165,7 @@ def test_every_iterate_solves_its_problem(build, seed):
 def test_any_solver_drives_a_learner(build, solver):
     env = oc.make("random", 3, NOISE)
     own, other = build(env), build(env, solver=solver)
-    for trajectory in zip(*oc.run(own, env, 12, record=True).trajectories, strict=True):
+    for trajectory in oc.run(own, env, 12, record=True).trace.trajectories:
         other.update(*trajectory)
     assert np.abs(own.x - other.x).max() < (1e-8 if callable(solver) else 2e-2)
     assert oc.run(pickle.loads(pickle.dumps(other)), env, 3).times[-1] == 15

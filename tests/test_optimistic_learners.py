@@ -147,7 +147,7 @@ def test_the_paper_preset_is_algorithm_2(kind, bonus):
     )
     iota, L = math.log(S * A * H * K / DELTA), math.log(2 * S * A * H * K / DELTA)
     Q, N, (beta, sums, squares) = np.full((H * S, A), float(H)), np.zeros((H * S, A)), np.zeros((3, H * S, A))
-    for states, actions, losses in zip(*oc.run(learner, env, K, record=True).trajectories, strict=True):
+    for states, actions, losses in oc.run(learner, env, K, record=True).trace.trajectories:
         for h, (s, a, r) in enumerate(zip(states, actions, -losses, strict=True)):
             assert a == (N[s].argmin() if N[s].min() == 0 else Q[s].argmax())
             N[s, a] = t = N[s, a] + 1

@@ -64,7 +64,7 @@ def test_every_learner_learns_under_student_t_noise(name, unit):
 def test_unavailable_actions_are_never_played(name, seed):
     env = oc.Environment(*random_model(seed), NOISE)
     learner = names.build_learner(name, env, 300, {})
-    states, actions, _ = oc.run(learner, env, 300, record=True).trajectories
+    states, actions, _ = oc.run(learner, env, 300, record=True).trace.trajectories
     assert env.mdp.available[states, actions].all()
     assert (learner.policy()[~env.mdp.available] == 0).all()
 
@@ -145,5 +145,5 @@ def test_ctrl_c_stops_a_run_that_can_then_go_on():
 
 def test_a_solve_that_pauses_for_signals_gives_the_same_bits():
     (learner, env), (twin, _) = setting("ht-ftrl-om", "episodes"), setting("ht-ftrl-om", "episodes")
-    learner.core.budget = 1
+    learner.core.newton.budget = 1
     assert oc.run(learner, env, 200).regret[-1] == oc.run(twin, env, 200).regret[-1]

@@ -23,6 +23,7 @@ def problem_of(env, alpha=1.45, eta=3.0):
 @pytest.mark.parametrize("advantage", [0, 10**9], ids=["sparse", "dense"])
 def test_newton_meets_the_exact_solutions(case, advantage, monkeypatch):
     monkeypatch.setattr(newton, "_DENSE_ADVANTAGE", advantage)
+    monkeypatch.setattr(newton, "_SMALL_PAIRS", 0)
     assert relative_error(oc.solve(exact_problem(case)).x, np.array(case["x"])) <= case["rtol"]
 
 

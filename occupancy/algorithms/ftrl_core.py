@@ -8,15 +8,17 @@ from occupancy.algorithms.episodic import EpisodicCore
 from occupancy.algorithms.learner import FAILED, PAUSED, READY
 from occupancy.algorithms.parts import Bonus, Centring, LearningRate, LossEstimator
 from occupancy.errors import real
-from occupancy.jit import Const, Indices, Vector, aligned, kernel
+from occupancy.jit import Const, Indices, Table, Vector, aligned, kernel
 from occupancy.jit.exact import two_sum
 from occupancy.jit.lanes import LANES, if_less, larger, largest, load, splat, store, total
 from occupancy.mdp.layout import Layout
-from occupancy.solvers.newton import signal_budget
+from occupancy.polytope.link import slack_at
 from occupancy.solvers.newton.anchor import take_levels
-from occupancy.solvers.newton.driver import advance, publish
-from occupancy.solvers.newton.packing import pair_of
-from occupancy.solvers.newton.state import POLISH, SEARCH, SOLVED, Newton, begin, copy
+from occupancy.solvers.newton.driver import Newton, publish
+from occupancy.solvers.newton.packing import pair_of, unpack
+from occupancy.solvers.newton.state import FAILED as SOLVER_FAILED
+from occupancy.solvers.newton.state import POLISH, SEARCH, SOLVED, UNIT, begin, copy
+from occupancy.solvers.solve import CompiledSolver
 
 
 class Parts(NamedTuple):
@@ -36,11 +38,13 @@ class FTRLCore(EpisodicCore):
     estimator: LossEstimator
     bonus: Bonus
     centring: Centring
-    alpha: float
+    is_mirror: bool  # each episode's loss enters at its own rate, and eta stays 1
+    has_own_solver: bool
+    own_solver: CompiledSolver
+    own_loss: Table
     clock: int  # episodes in the cumulative loss
     eta: float
     is_prepared: bool
-    budget: int
     skipped: int
     visits: Indices
     mean: Vector
@@ -50,24 +54,24 @@ class FTRLCore(EpisodicCore):
     increment: Vector
     estimates: Vector
 
-    def __init__(self, layout: Layout, newton: Newton, alpha: float, parts: Parts) -> None:
+    def __init__(self, layout: Layout, newton: Newton, parts: Parts, is_mirror: bool = False) -> None:
         super().__init__(layout)
-        self.newton, self.alpha, self.budget = newton, alpha, signal_budget(newton)
+        self.newton, self.is_mirror = newton, is_mirror
         self.rate, self.estimator, self.bonus, self.centring = parts
         n_pairs = newton.packing.n_pairs
         self.visits = np.zeros(n_pairs, np.int64)
         self.mean, self.centre, self.penalty, self.increment = aligned(4 * n_pairs).reshape(4, -1)
         self.centre[:] = self.centring.centre(0.0, 0)
         self.upper, self.estimates = np.zeros((2, layout.horizon))
-        self.eta = real("the learning rate of episode 1", self.rate.at(1), above=0)
-        newton.rate = alpha * self.eta
+        first_rate = real("the learning rate of episode 1", self.rate.at(1), above=0)
+        self.eta = 1.0 if is_mirror else first_rate
+        newton.rate = newton.link.gain * self.eta
 
     @kernel
     def prepare(self) -> int:
         if self.is_prepared:
             return READY
-        self.newton.budget = self.budget
-        phase = advance(self.newton)
+        phase = _ask_own_solver(self) if self.has_own_solver else self.newton.advance()
         if phase != SOLVED:
             return PAUSED if phase >= SEARCH else FAILED
         publish(self.newton, self.x, self.policy)
@@ -83,12 +87,43 @@ class FTRLCore(EpisodicCore):
 
 
 @kernel
+def _ask_own_solver(core: FTRLCore) -> int:
+    """Take the iterate from the user's solver."""
+    newton, x = core.newton, core.x
+    for pair in range(len(newton.loss)):
+        newton.change[pair] = newton.loss[pair] + newton.loss_error[pair]
+    unpack(newton.packing, newton.change, core.own_loss)
+    core.own_solver.solve(core.own_loss, core.eta, x)
+    return SOLVED if adopt_iterate(core, x) else SOLVER_FAILED
+
+
+@kernel
+def adopt_iterate(core: FTRLCore, x: Const[Table]) -> bool:
+    """Let the coming update use `x` wherever it is usable. Returns whether that is everywhere."""
+    newton, all_usable = core.newton, True
+    for state in range(len(x)):
+        for action in range(x.shape[1]):
+            if newton.packing.slot_of[state] < 0:
+                continue
+            pair = pair_of(newton.packing, state, action)
+            if not (newton.reachable[state] and core.available[state, action]):
+                newton.flow[pair] = 0.0
+            elif 0 < x[state, action] < 2:
+                newton.flow[pair], newton.slack[pair] = x[state, action] * UNIT, slack_at(newton.link, np.log(x[state, action]))
+            else:
+                all_usable = False
+    take_levels(newton, newton.slack)
+    newton.wear = np.inf
+    return all_usable
+
+
+@kernel
 def absorb(core: FTRLCore, states: Const[Indices], actions: Const[Indices], losses: Const[Vector]) -> None:
     """Add one episode's estimate to the cumulative loss, and set the solver up for the next."""
     newton, t, increment, mean = core.newton, core.clock + 1, core.increment, core.mean
     # Every part is asked before anything is changed, in case one of them raises.
-    eta = core.rate.at(t + 1)
-    core.bonus.fill(t, newton.exponent, newton.flow, newton.slack, increment)
+    eta = core.rate.at(t if core.is_mirror else t + 1)
+    core.bonus.fill(t, newton.link.exponent * newton.link.is_power, newton.flow, newton.slack, increment)
     check, skipped = splat(0.0), 0
     for pair in range(0, len(increment), LANES):
         steady = load(core.centre, pair) - load(core.penalty, pair) - load(increment, pair)
@@ -112,7 +147,11 @@ def absorb(core: FTRLCore, states: Const[Indices], actions: Const[Indices], loss
         core.visits[pair] += 1
         mean[pair] = core.estimates[step]
         core.centre[pair] = core.centring.centre(mean[pair], core.visits[pair])
-    _add_to_loss(newton, increment, core.alpha * eta)
+    if core.is_mirror:
+        for pair in range(len(increment)):
+            increment[pair] *= eta
+        eta = 1.0
+    _add_to_loss(newton, increment, newton.link.gain * eta)
     core.clock, core.eta, core.is_prepared = t, eta, False
     core.skipped += skipped
 

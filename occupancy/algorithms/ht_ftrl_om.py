@@ -1,17 +1,14 @@
 """HT-FTRL-OM: Algorithm 1 of Chen et al., "Best-of-Both-Worlds for Heavy-Tailed Markov Decision Processes"."""
 
-import functools
 from typing import Any
 
-from occupancy.algorithms.ftrl import FTRLLearner
-from occupancy.algorithms.ftrl_core import FTRLCore, Parts
-from occupancy.algorithms.parts import Centring, NoCentring, PowerRate, Skipping, SkippingBonus
+from occupancy.algorithms.ftrl import FTRL
+from occupancy.algorithms.ftrl_core import Parts
+from occupancy.algorithms.parts import Centring, FixedCentre, PowerRate, Skipping, SkippingBonus
 from occupancy.errors import flag, real
 from occupancy.mdp.layered import LayeredMDP, layered
 from occupancy.mdp.layout import Layout
-from occupancy.polytope.polytope import Polytope
 from occupancy.polytope.regularisers import Tsallis
-from occupancy.solvers.newton import workspace
 from occupancy.solvers.solve import Solver
 
 _MARGIN = 2.0
@@ -35,11 +32,11 @@ def heavy_tailed_parts(
         PowerRate(real("beta", beta, above=0) / estimator.sigma, 1 / estimator.alpha),
         estimator,
         SkippingBonus(alpha, sigma, C),
-        Centring(alpha, sigma, margin) if flag("centring", centring) else NoCentring(),
+        Centring(alpha, sigma, margin) if flag("centring", centring) else FixedCentre(),
     )
 
 
-class HTFTRLOM(FTRLLearner):
+class HTFTRLOM(FTRL):
     """FTRL with the Tsallis regulariser over Q(P), for known transitions and heavy-tailed losses.
 
     Every loss must have E|loss| ** alpha <= sigma ** alpha. `C` scales the skipping threshold and `beta`
@@ -63,17 +60,9 @@ class HTFTRLOM(FTRLLearner):
         margin: float | None = None,
         solver: Solver = "newton",
     ) -> None:
-        self.known_model, self.layout = layered(mdp), mdp.layout
-        regulariser = Tsallis(alpha)
-        presets = {"practical": PRACTICAL, "paper": paper_constants(self.layout, regulariser.alpha)}
+        layout, regulariser = layered(mdp).layout, Tsallis(alpha)
+        presets = {"practical": PRACTICAL, "paper": paper_constants(layout, regulariser.alpha)}
         constants = self._settle(preset, presets, C=C, beta=beta, centring=centring, margin=margin)
         parts = heavy_tailed_parts(alpha, sigma, **constants)
+        super().__init__(mdp, regulariser, *parts, solver=solver)
         self.settings = {"alpha": alpha, "sigma": sigma, "preset": preset, **constants, "solver": solver}
-        core = FTRLCore(self.layout, workspace(mdp, regulariser.exponent), regulariser.alpha, parts)
-        self._use(core, regulariser, solver)
-        self.has_exact_occupancy = solver == "newton"
-
-    @functools.cached_property
-    def polytope(self) -> Polytope:
-        """Q(P)."""
-        return Polytope(layered(self.known_model))

@@ -7,27 +7,27 @@ import numpy as np
 from occupancy.algorithms.ftrl import FTRLLearner
 from occupancy.algorithms.ftrl_core import FTRLCore, Parts, absorb
 from occupancy.algorithms.ht_ftrl_om import PRACTICAL, heavy_tailed_parts, paper_constants
-from occupancy.algorithms.learned_model import LearnedModel, count_trajectory, estimate_rows
+from occupancy.algorithms.learned_model import LearnedModel, bound_visits, count_trajectory, estimate_rows
+from occupancy.algorithms.learner import planned_episodes
 from occupancy.errors import SolverError, flag, real
 from occupancy.jit import Const, Indices, Vector, kernel, virtual
 from occupancy.mdp.dynamics import mark_reachable
 from occupancy.mdp.layout import Layout, just_layout
 from occupancy.polytope.confidence import ConfidenceSet, confidence_log
+from occupancy.polytope.link import Link
 from occupancy.polytope.polytope import Polytope
 from occupancy.polytope.regularisers import Tsallis
 from occupancy.solvers.newton.anchor import take_levels
 from occupancy.solvers.newton.dense import DenseSystem, load_row
+from occupancy.solvers.newton.driver import Newton
 from occupancy.solvers.newton.packing import Packing, pair_of
-from occupancy.solvers.newton.state import Newton, reset
+from occupancy.solvers.newton.state import reset
 from occupancy.solvers.occupancy_bounds import (
     BoundSolver,
     check_bound_solver,
-    extreme_visits,
     upper_occupancy,
 )
 from occupancy.solvers.solve import Solver
-
-_PRACTICAL_EPISODES = 100_000
 
 
 class UOBCore(FTRLCore):
@@ -44,17 +44,15 @@ class UOBCore(FTRLCore):
         layout = model.layout
         self.model, self.D, self.keep_loss = model, D, keep_loss
         self.blocks = DenseSystem(Packing(layout, np.ones(layout.n_states, bool)))
-        newton = Newton(model.empirical, np.zeros(layout.n_states, bool), self.blocks, regulariser.exponent)
-        super().__init__(layout, newton, regulariser.alpha, parts)
+        newton = Newton(model.empirical, np.zeros(layout.n_states, bool), self.blocks, Link(regulariser))
+        super().__init__(layout, newton, parts)
         adopt_model(self)
 
     @virtual
     @kernel
     def bound(self, states: Const[Indices], actions: Const[Indices]) -> None:
         """Set `upper` to u at the visited pairs."""
-        extreme_visits(self.model.reach, self.policy, states, -1.0, self.upper)
-        for step in range(len(states)):
-            self.upper[step] *= self.policy[states[step], actions[step]]
+        bound_visits(self.model, self.policy, states, actions, self.upper)
 
     @kernel
     def observe(self, states: Const[Indices], actions: Const[Indices], losses: Const[Vector]) -> None:
@@ -76,20 +74,12 @@ def adopt_model(core: UOBCore) -> None:
                     load_row(core.blocks, model.empirical, layer, state, action)
                     core.penalty[pair_of(newton.packing, state, action)] = core.D * model.width[state, action]
     mark_reachable(model.empirical, newton.reachable)
-    for state in range(len(newton.reachable)):
-        if not newton.reachable[state]:
-            choices = core.available[state].sum()
-            for action in range(model.width.shape[1]):
-                core.x[state, action], core.policy[state, action] = (
-                    0.0,
-                    core.available[state, action] / choices,
-                )
     take_levels(newton, newton.previous)
     reset(newton)
     if not core.keep_loss:
         newton.loss[:] = newton.loss_error[:] = 0.0
         core.clock, core.eta = 0, core.rate.at(1)
-        newton.rate = core.alpha * core.eta
+        newton.rate = newton.link.gain * core.eta
 
 
 class HTFTRLUOB(FTRLLearner):
@@ -124,8 +114,6 @@ class HTFTRLUOB(FTRLLearner):
         bound_solver: BoundSolver = "dp",
     ) -> None:
         self.layout, regulariser, sigma = just_layout(layout), Tsallis(alpha), real("sigma", sigma, above=0)
-        if episodes is None and preset == "paper":
-            raise ValueError("the paper's widths depend on the number of episodes; pass episodes=")
         paper = paper_constants(layout, regulariser.alpha) | {"D": layout.horizon * sigma}
         presets: dict[str, dict[str, Any]] = {
             "practical": PRACTICAL | {"D": 0.25 * sigma, "log_scale": 0.002, "keep_loss": True},
@@ -142,7 +130,7 @@ class HTFTRLUOB(FTRLLearner):
         }
         self.settings |= {**chosen, "solver": solver, "bound_solver": check_bound_solver(bound_solver)}
         parts = heavy_tailed_parts(alpha, sigma, **{name: chosen[name] for name in given})
-        log_term = confidence_log(layout, _PRACTICAL_EPISODES if episodes is None else episodes, delta)
+        log_term = confidence_log(layout, planned_episodes(episodes, preset), delta)
         model = LearnedModel(layout, real("log_scale", chosen["log_scale"], above=0) * log_term)
         core = UOBCore(
             model, regulariser, parts, real("D", chosen["D"], least=0), flag("keep_loss", chosen["keep_loss"])

@@ -11,7 +11,7 @@ from occupancy.mdp.inputs import Rows
 from occupancy.mdp.layered import LayeredMDP
 from occupancy.mdp.layout import Layout
 from occupancy.polytope.confidence import ConfidenceSet, bernstein_row
-from occupancy.solvers.occupancy_bounds import Reach
+from occupancy.solvers.occupancy_bounds import Reach, extreme_visits
 from occupancy.solvers.optimism import RowSets
 
 MAX_TRANSITIONS = 50_000_000
@@ -51,7 +51,8 @@ class LearnedModel(Struct):
         self.epoch = 1
         estimate_rows(self, True)
 
-    def _tables(self, entries: Vector) -> list[Table]:
+    def tables(self, entries: Vector) -> list[Table]:
+        """One number for each entry, shaped like transitions."""
         layout, dynamics = self.layout, self.empirical
         parts = np.split(entries, dynamics.row_start[dynamics.first_row])[1:]
         return [
@@ -63,13 +64,13 @@ class LearnedModel(Struct):
         """This epoch's empirical model."""
         layout = self.layout
         return LayeredMDP(
-            self._tables(self.empirical.probability), layout.initial, layout.n_actions, layout.available
+            self.tables(self.empirical.probability), layout.initial, layout.n_actions, layout.available
         )
 
     def confidence_set(self) -> ConfidenceSet:
         """This epoch's confidence set."""
         centre, layout = self.empirical.probability, self.layout
-        lower, upper = self._tables(centre - self.entry_width), self._tables(centre + self.entry_width)
+        lower, upper = self.tables(centre - self.entry_width), self.tables(centre + self.entry_width)
         return ConfidenceSet(lower, upper, layout.initial, layout.n_actions, layout.available)
 
 
@@ -79,6 +80,14 @@ def _whole_rows(rows: int, columns: int) -> Rows:
         np.tile(np.arange(columns, dtype=np.uint32), rows),
         np.zeros(rows * columns),
     )
+
+
+@inline
+def bound_visits(model: LearnedModel, policy: Table, states: Const[Indices], actions: Const[Indices], upper: Vector) -> None:
+    """Set `upper` to u at each pair of a trajectory."""
+    extreme_visits(model.reach, policy, states, -1.0, upper)
+    for step in range(len(states)):
+        upper[step] *= policy[states[step], actions[step]]
 
 
 @kernel

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from occupancy.errors import one_of, real
+from occupancy.errors import one_of, real, whole
 
 # What a compiled core answers when asked to plan. Two are negative, so that an action can stand for READY.
 READY, FAILED, PAUSED = 0, -1, -2
@@ -49,3 +49,10 @@ def checked_range(loss_range: tuple[float, float]) -> tuple[float, float]:
         raise ValueError(f"loss_range must be a pair (lowest, highest), not {loss_range!r}")
     lowest = real("loss_range[0]", loss_range[0])
     return lowest, real("loss_range[1]", loss_range[1], above=lowest)
+
+
+def planned_episodes(episodes: int | None, preset: str) -> int:
+    """The number of episodes that a learner's constants are set for."""
+    if episodes is None and preset == "paper":
+        raise ValueError("the paper's constants depend on the number of episodes; pass episodes=")
+    return 100_000 if episodes is None else whole("episodes", episodes)

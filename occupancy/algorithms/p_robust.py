@@ -9,7 +9,20 @@ from occupancy.algorithms.means import MeanEstimator, checked_samples
 from occupancy.errors import real
 from occupancy.jit import Const, Vector, inline, kernel
 from occupancy.jit.lanes import (
-    LANES, Lanes, exp2, fma, if_less, larger, largest, load, log2, magnitude, padded, root, splat, total,
+    LANES,
+    Lanes,
+    exp2,
+    fma,
+    if_less,
+    larger,
+    largest,
+    load,
+    log2,
+    magnitude,
+    padded,
+    root,
+    splat,
+    total,
 )  # fmt: skip
 
 # Eq. (3) rescales every sample at every n, so the summary is a histogram of signed geometric bins. Each

@@ -1,5 +1,7 @@
 """The interchangeable parts of an FTRL learner. In all of them, t counts episodes from 1."""
 
+from typing import Any
+
 import numpy as np
 
 from occupancy.errors import real
@@ -159,11 +161,13 @@ class Centring(Struct):
         return max(mean - self.margin * self.sigma * max(visits, 1) ** (1 / self.alpha - 1), -self.sigma)
 
 
-class NoCentring(Centring):
-    """Keeps m at 0."""
+class FixedCentre(Centring):
+    """Keeps m at `level`. At 0 that is no centring at all."""
 
-    def __init__(self) -> None:
-        pass
+    level: float
+
+    def __init__(self, level: float = 0.0) -> None:
+        self.level = real("level", level)
 
     @kernel
     def moved(self, mean: float, loss: float, visits: int) -> float:
@@ -171,4 +175,15 @@ class NoCentring(Centring):
 
     @kernel
     def centre(self, mean: float, visits: int) -> float:
-        return 0.0
+        return self.level
+
+
+def as_part(part: Any, base: type[Struct], method: str) -> Any:
+    """`part` if it is a `base`, or else a `base` whose `method` is the function `part`."""
+    if isinstance(part, base):
+        return part
+    if not callable(part) or isinstance(part, type):
+        raise ValueError(f"expected a {base.__name__} or a function, not {part!r}")
+    wrapper = base()
+    wrapper.redirect(method, part)
+    return wrapper

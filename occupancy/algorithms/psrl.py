@@ -8,7 +8,12 @@ from numpy.typing import ArrayLike
 
 from occupancy.algorithms.learner import Learner, checked_range
 from occupancy.algorithms.model_based import (
-    NEVER, Beliefs, ContinuingPlanner, ContinuingPlannerCore, EpisodicPlanner, EpisodicPlannerCore,
+    NEVER,
+    Beliefs,
+    ContinuingPlanner,
+    ContinuingPlannerCore,
+    EpisodicPlanner,
+    EpisodicPlannerCore,
 )  # fmt: skip
 from occupancy.errors import real
 from occupancy.jit import Vector, inline, kernel

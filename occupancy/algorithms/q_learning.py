@@ -6,14 +6,12 @@ from typing import Any
 import numpy as np
 
 from occupancy.algorithms.episodic import EpisodicCore, EpisodicLearner
-from occupancy.algorithms.learner import READY, checked_range
+from occupancy.algorithms.learner import READY, checked_range, planned_episodes
 from occupancy.algorithms.means import EmpiricalMean, MeanEstimator, MedianOfMeans
 from occupancy.algorithms.ucrl2 import checked_estimator
-from occupancy.errors import flag, one_of, real, whole
+from occupancy.errors import flag, one_of, real
 from occupancy.jit import Const, Counts, Indices, Table, Vector, inline, kernel
 from occupancy.mdp.layout import Layout, just_layout
-
-_PRACTICAL_EPISODES = 100_000
 
 
 class QCore(EpisodicCore):
@@ -137,8 +135,6 @@ class QLearning(EpisodicLearner):
     ) -> None:
         self.layout, (lowest, highest) = just_layout(layout), checked_range(loss_range)
         horizon, span = layout.horizon, highest - lowest
-        if episodes is None and preset == "paper":
-            raise ValueError("the paper's bonus depends on the number of episodes; pass episodes=")
         if isinstance(estimator, MedianOfMeans):
             raise ValueError("Q-learning takes each sample once, which the median of means cannot do")
         means = checked_estimator(estimator, span)
@@ -176,7 +172,7 @@ class QLearning(EpisodicLearner):
         # The paper's S counts the states of one step, and its T the steps of all episodes.
         pairs, steps = (
             max(layout.widths) * layout.n_actions,
-            horizon * whole("episodes", episodes or _PRACTICAL_EPISODES),
+            horizon * planned_episodes(episodes, preset),
         )
         iota = math.log(pairs * steps / real("delta", delta, above=0, most=1))
         scale, p = real("bonus_scale", chosen["bonus_scale"], least=0), core.estimator.p

@@ -12,7 +12,12 @@ from numpy.typing import ArrayLike
 from occupancy.algorithms.learner import Learner, checked_range
 from occupancy.algorithms.means import EmpiricalMean, MeanEstimator
 from occupancy.algorithms.model_based import (
-    NEVER, Beliefs, ContinuingPlanner, ContinuingPlannerCore, EpisodicPlanner, EpisodicPlannerCore,
+    NEVER,
+    Beliefs,
+    ContinuingPlanner,
+    ContinuingPlannerCore,
+    EpisodicPlanner,
+    EpisodicPlannerCore,
 )  # fmt: skip
 from occupancy.errors import real, whole
 from occupancy.jit import Table, Vector, kernel

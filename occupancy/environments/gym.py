@@ -62,3 +62,14 @@ def _described_by_table(env: Any) -> Any:
             )
         env = env.env
     return core
+
+
+def to_gymnasium(env: Environment) -> Any:
+    """`env` as a `gymnasium.Env` whose rewards are the negated losses and whose observations are the states.
+
+    A layered episode ends in the extra observation S. `info["action_mask"]` marks the available actions.
+    Any other stands for the first available one, and `info["action"]` says which was taken.
+    """
+    from occupancy.environments.gym_env import TabularEnv
+
+    return TabularEnv(env)

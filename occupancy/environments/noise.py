@@ -27,6 +27,8 @@ class Noise(Struct):
 
     def moment(self, alpha: float, mean: float = 0.0) -> float:
         """E|mean + noise| ** alpha, or a bound just above it. Raises ValueError if it is infinite."""
+        if type(self) is not Noise:
+            raise ValueError(f"{type(self).__name__} has no moment(alpha, mean), so its sigma is unknown")
         return abs(mean) ** alpha
 
     def sample(self, size: int, seed: int = 0, mean: float = 0.0) -> Vector:
@@ -42,10 +44,6 @@ class Noise(Struct):
             raise ValueError(
                 f"{self} has no finite moment of order {alpha:g}; alpha must be below {tail_index:g}"
             )
-
-    def __repr__(self) -> str:
-        fields = ", ".join(f"{name}={getattr(self, name)!r}" for name in self._fields if name[0] != "_")
-        return f"{type(self).__name__}({fields})"
 
 
 @kernel
@@ -229,3 +227,19 @@ class RareLoss(Noise):
     def moment(self, alpha: float, mean: float = 0.0) -> float:
         rare, spike = self.probability, (1 + self.decoy) / self.probability - self.decoy
         return abs(mean) ** alpha * (rare * spike**alpha + (1 - rare) * self.decoy**alpha)
+
+
+class Proportional(Noise):
+    """A loss of mean * (1 + Z), with Z drawn from `noise`. A mean of 0 stays exactly 0."""
+
+    noise: Noise
+
+    def __init__(self, noise: Noise) -> None:
+        self.noise = noise
+
+    @kernel
+    def around(self, stream: Stream, mean: float) -> float:
+        return mean * self.noise.around(stream, 1.0)
+
+    def moment(self, alpha: float, mean: float = 0.0) -> float:
+        return abs(mean) ** alpha * self.noise.moment(alpha, 1.0)

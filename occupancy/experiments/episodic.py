@@ -2,10 +2,15 @@
 
 import numpy as np
 
-from occupancy.algorithms.learner import READY
 from occupancy.algorithms.episodic import EpisodicCore, EpisodicLearner, first_impossible_step
+from occupancy.algorithms.learner import READY
 from occupancy.environments.simulator import (
-    Simulator, close_episode, cost_of_occupancy, regrets, roll_out, set_means,
+    Simulator,
+    close_episode,
+    cost_of_occupancy,
+    regrets,
+    roll_out,
+    set_means,
 )  # fmt: skip
 from occupancy.experiments.report import Report, is_due, note
 from occupancy.jit import Struct, kernel
@@ -22,6 +27,7 @@ class EpisodicMatch(Struct):
     check_steps: bool  # the learner was told a model, `believed`, that is not the true one
     believed: Dynamics
     evaluated_version: int
+    has_iterates: bool
 
     def __init__(self, learner: EpisodicLearner, mdp: LayeredMDP, simulator: Simulator) -> None:
         self.learner, self.core, self.simulator = learner, learner.core, simulator
@@ -29,7 +35,7 @@ class EpisodicMatch(Struct):
         self.believed = (told or mdp).dynamics
         self.check_steps = told is not None and not told.same_as(mdp)
         self.use_occupancy = learner.has_exact_occupancy and not self.check_steps
-        self.evaluated_version = -1
+        self.evaluated_version, self.has_iterates = -1, hasattr(type(learner), "x")
 
     def play(self, report: Report, stop: int) -> None:
         """Play until the learner has seen `stop` episodes."""
@@ -65,6 +71,10 @@ def _play(match: EpisodicMatch, report: Report, stop: int) -> int:
                     history.actions[step],
                 )
                 report.losses[row, step] = history.losses[step]
+        if len(report.iterates):
+            logged = core.x if match.has_iterates else core.policy
+            for pair in range(logged.size):
+                report.iterates[core.episodes - report.start, pair] = logged.flat[pair]
         core.observe(history.states, history.actions, history.losses)
         core.episodes += 1
         close_episode(simulator)

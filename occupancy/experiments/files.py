@@ -5,9 +5,11 @@ import csv
 import io
 import os
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
+
+from occupancy.errors import TooLargeError
 
 FilePath = str | os.PathLike[str]
 
@@ -31,14 +33,20 @@ def atomic_write(path: FilePath) -> Iterator[BinaryIO]:
         partial.unlink(missing_ok=True)
 
 
-def write_csv(path: FilePath, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+def write_csv(path: FilePath, records: Sequence[dict[str, Any]]) -> None:
     """Write a table. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    for row in (header, *rows):
-        writer.writerow(
-            f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) else cell
-            for cell in row
-        )
+    text, header = io.StringIO(), list(dict.fromkeys(name for record in records for name in record))
+    writer = csv.writer(text)
+    for row in (header, *([record.get(name) for name in header] for record in records)):
+        writer.writerow(f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(tuple("=+-@")) else cell for cell in row)
     with atomic_write(path) as file:
         file.write(text.getvalue().encode())
+
+
+@contextlib.contextmanager
+def naming(place: object) -> Iterator[None]:
+    """Put a file's name, or a place in it, before the message of any ValueError raised within."""
+    try:
+        yield
+    except ValueError as error:
+        raise (TooLargeError if isinstance(error, TooLargeError) else ValueError)(f"{place}: {error}") from None

@@ -6,7 +6,7 @@ import tomllib
 from collections.abc import Callable
 from typing import Any
 
-from occupancy.algorithms.continuing import ContinuingLearner
+from occupancy.algorithms.classics import OREPS, TsallisINF
 from occupancy.algorithms.ht_ftrl_om import HTFTRLOM
 from occupancy.algorithms.ht_ftrl_uob import HTFTRLUOB
 from occupancy.algorithms.means import MedianOfMeans, TruncatedMean
@@ -14,13 +14,14 @@ from occupancy.algorithms.p_robust import PRobustMean
 from occupancy.algorithms.psrl import PSRL, EpisodicPSRL
 from occupancy.algorithms.q_learning import QLearning
 from occupancy.algorithms.ucrl2 import UCRL2, EpisodicUCRL2
+from occupancy.algorithms.uob_reps import UOBREPS
 from occupancy.environments.catalogue import CATALOGUE, make
 from occupancy.environments.environment import Environment
 from occupancy.environments.gym import from_gymnasium
 from occupancy.environments.noise import Gaussian, Pareto, Stable, StudentT, Weibull
 from occupancy.environments.regimes import Chaser, Corrupted, Phases, Stochastic
 from occupancy.errors import one_of, real
-from occupancy.mdp.stationary import StationaryMDP
+from occupancy.mdp.stationary import StationaryMDP, stationary
 
 Factory = Callable[..., Any]
 NOISES: dict[str, Factory] = {
@@ -49,6 +50,9 @@ LEARNERS: dict[str, tuple[Factory, Factory | None, Factory | None]] = {
     "ht-ftrl-uob": (HTFTRLUOB, None, None),
     **{f"{kind}ucrl2": (EpisodicUCRL2, UCRL2, _ESTIMATORS.get(kind)) for kind in ("", *_ESTIMATORS)},
     **{f"{kind}q-learning": (QLearning, None, _ESTIMATORS.get(kind)) for kind in ("", "heavy-", "p-heavy-")},
+    "o-reps": (OREPS, None, None),
+    "tsallis-inf": (TsallisINF, None, None),
+    "uob-reps": (UOBREPS, None, None),
     "psrl": (EpisodicPSRL, PSRL, None),
 }
 DEFAULT_HORIZON = 20
@@ -65,21 +69,34 @@ def typed(text: str) -> Any:
             return text
 
 
-def imported(name: str) -> Factory:
-    """The class or function named by "module:attribute"."""
+def imported(name: Any) -> Factory:
+    """The class or function named by "module:attribute", or `name` if it is one already."""
+    if callable(name):
+        return name
     module, _, attribute = name.partition(":")
     try:
         return getattr(importlib.import_module(module), attribute)
-    except (ImportError, AttributeError) as error:
+    except (ImportError, AttributeError, TypeError) as error:
         raise ValueError(f"cannot import {name}: {error}") from None
 
 
-def call(name: str, factory: Factory, *values: Any, **options: Any) -> Any:
+def is_users(name: Any) -> bool:
+    """Whether a name stands for the user's own code."""
+    return callable(name) or (isinstance(name, str) and ":" in name and not name.startswith("gymnasium:"))
+
+
+def check_keys(options: dict[str, Any], factory: Factory, also: tuple[str, ...] = ()) -> None:
+    """Refuse an option that is neither a parameter of `factory` nor among `also`."""
+    parameters = inspect.signature(factory).parameters
+    if all(parameter.kind != parameter.VAR_KEYWORD for parameter in parameters.values()):
+        for option in options:
+            one_of("option", option, tuple(dict.fromkeys((*parameters, *also))))
+
+
+def call(name: Any, factory: Factory, /, *values: Any, **options: Any) -> Any:
     """Call `factory`, with a plain message if the options do not fit it."""
     signature = inspect.signature(factory)
-    if all(parameter.kind != parameter.VAR_KEYWORD for parameter in signature.parameters.values()):
-        for option in options:
-            one_of(f"option of {name}", option, tuple(signature.parameters))
+    check_keys(options, factory)
     try:
         signature.bind(*values, **options)
     except TypeError as error:
@@ -100,33 +117,39 @@ def from_text(kind: str, text: str, known: dict[str, Factory]) -> Any:
     return call(name, known[one_of(kind, name.strip().lower(), tuple(known))], *values, **options)
 
 
+def environment_factory(name: Any) -> Factory:
+    """What builds a catalogue entry, "gymnasium:ID", or "module:function" for a user's own environment."""
+    if is_users(name):
+        return imported(name)
+    if str(name).startswith("gymnasium:"):
+        return lambda **options: _gymnasium(name.removeprefix("gymnasium:"), options)
+    return CATALOGUE[one_of("environment", name, tuple(CATALOGUE))]
+
+
 def build_environment(
-    name: str,
-    episodic: bool,
-    horizon: int | None,
-    noise: str | None,
-    regime: str | None,
-    options: dict[str, Any],
+    name: Any, episodic: bool, horizon: int | None, noise: str | None, regime: str | None, options: dict[str, Any]
 ) -> Environment:
-    """A catalogue entry, "gymnasium:ID", or "module:function" for a function that returns an Environment."""
+    """The named environment. A stationary one is unrolled if it is to be `episodic`."""
+    factory, usual_horizon = environment_factory(name), DEFAULT_HORIZON
     law = None if noise is None else from_text("noise", noise, NOISES)
-    if name.startswith("gymnasium:"):
-        source = _gymnasium(name.removeprefix("gymnasium:"), options)
-        env, usual_horizon = from_gymnasium(source, noise=law), source.spec.max_episode_steps
-    elif ":" in name:
-        env, usual_horizon = call(name, imported(name), **options), None
+    if is_users(name):
+        if horizon is not None and "horizon" in inspect.signature(factory).parameters:
+            options, horizon = options | {"horizon": horizon}, None
+        env = call(name, factory, **options)
         if not isinstance(env, Environment):
             raise ValueError(f"{name} returned a {type(env).__name__}, not an Environment")
         if noise is not None:
             env = Environment(env.mdp, env.mean_loss, law, env.regime)
+    elif name in CATALOGUE:
+        check_keys(options, factory)
+        env, horizon = make(name, horizon, law, **options), None
     else:
-        env, usual_horizon, horizon = (
-            make(one_of("environment", name, tuple(CATALOGUE)), horizon, law, **options),
-            None,
-            None,
-        )
+        source = factory(**options)
+        env, usual_horizon = from_gymnasium(source, noise=law), source.spec.max_episode_steps or usual_horizon
     if horizon is not None or (episodic and isinstance(env.mdp, StationaryMDP)):
-        env = env.unroll((usual_horizon or DEFAULT_HORIZON) if horizon is None else horizon)
+        env = env.unroll(usual_horizon if horizon is None else horizon)
+    if not episodic:
+        stationary(env.mdp)
     return env if regime is None else env.with_regime(from_text("regime", regime, REGIMES))
 
 
@@ -143,26 +166,19 @@ def _gymnasium(name: str, options: dict[str, Any]) -> Any:
         raise ValueError(f"Gymnasium cannot make {name}: {error}") from None
 
 
-def learner_classes(name: str) -> tuple[Factory | None, Factory | None, Factory | None]:
-    """A learner's class with episodes, its class without, and its estimator. Any of them may be None."""
-    if ":" not in name:
-        return LEARNERS[one_of("learner", name, tuple(LEARNERS))]
-    factory = imported(name)
-    is_continuing = isinstance(factory, type) and issubclass(factory, ContinuingLearner)
-    return (None, factory, None) if is_continuing else (factory, None, None)
-
-
-def build_learner(name: str, env: Environment, rounds: int, options: dict[str, Any]) -> Any:
+def build_learner(name: Any, env: Environment, rounds: int, options: dict[str, Any]) -> Any:
     """The named learner, told what it may know of `env` through whichever parameters it has.
 
     `alpha` (by default 1.5) and `sigma` (by default the true one, times `sigma_factor`) describe the tails.
     """
-    episodic, continuing, estimator = learner_classes(name)
-    factory = continuing if isinstance(env.mdp, StationaryMDP) else episodic
-    if factory is None:
-        raise ValueError(
-            f"{name} counts {'episodes' if episodic else 'steps'}, not {'steps' if episodic else 'episodes'}"
-        )
+    if is_users(name):
+        factory, estimator = imported(name), None
+    else:
+        episodic, continuing, estimator = LEARNERS[one_of("learner", name, tuple(LEARNERS))]
+        if continuing is None and isinstance(env.mdp, StationaryMDP):
+            raise ValueError(f"{name} counts episodes, not steps")
+        factory = continuing if continuing and isinstance(env.mdp, StationaryMDP) else episodic
+    check_keys(options, factory, ("alpha", "sigma", "sigma_factor"))
     options, layout, (lowest, highest) = dict(options), env.mdp.layout, env.loss_range
     alpha, sigma = options.pop("alpha", 1.5), options.pop("sigma", None)
     factor = real("sigma_factor", options.pop("sigma_factor", 1.0), above=0)

@@ -39,6 +39,13 @@ def line_style(index: int) -> dict[str, str]:
     }
 
 
+def add_legend(figure: Any, lines: list[Any], labels: list[str], columns: int) -> None:
+    """A legend under the figure, whose labels stay plain text whatever characters they hold."""
+    legend = figure.legend(lines, ["label"] * len(lines), loc="outside lower center", ncols=columns, frameon=False)
+    for text, label in zip(legend.get_texts(), labels, strict=True):
+        text.set(text=label, parse_math=False)
+
+
 def save(figure: Any, path: FilePath | None) -> Any:
     """Write `figure` to `path`, if there is one, and return it."""
     if path is not None:
@@ -90,11 +97,8 @@ def plot_regret(
         logarithmic.set_yscale("log")
         top = 2 * max(tallest, uniform.max())
         logarithmic.set_ylim(max(logarithmic.get_ylim()[0], top * 1e-7), top)
-    legend = figure.legend(
-        [*lines, line], [*groups, "uniform policy"], loc="outside lower center", ncols=2, frameon=False
-    )
-    for text in (*legend.get_texts(), figure.suptitle(title)):
-        text.set_parse_math(False)
+    add_legend(figure, [*lines, line], [*groups, "uniform policy"], columns=2)
+    figure.suptitle(title).set_parse_math(False)
     return save(figure, path)
 
 

@@ -9,6 +9,12 @@ from occupancy.jit import Counts, Indices, Struct, Table, Vector, inline
 MAX_RECORDED_STEPS = 100_000_000
 
 
+def usual_times(start: int, end: int) -> list[int]:
+    """Enough times for a smooth curve on linear and on logarithmic axes, whatever the length of the run."""
+    spread = np.concatenate([np.linspace(start, end, 201), 10 ** np.arange(0, np.log10(end), 1 / 20)])
+    return sorted({end, *(time for time in spread.round().astype(np.int64).tolist() if start < time < end)})
+
+
 class Report(Struct):
     """Regret at the chosen times, and the trajectories if they are wanted."""
 
@@ -20,19 +26,15 @@ class Report(Struct):
     states: Counts
     actions: Counts
     losses: Table
+    iterates: Table  # one flattened table for each episode
 
-    def __init__(self, start: int, count: int, times: ArrayLike | None, recorded_steps: int) -> None:
-        """Cover `count` rounds after `start`. Each records `recorded_steps` steps, which may be 0."""
-        if count * recorded_steps > MAX_RECORDED_STEPS:
-            raise TooLargeError(f"a run can record at most {MAX_RECORDED_STEPS:,} steps")
+    def __init__(self, start: int, count: int, times: ArrayLike | None, recorded_steps: int, recorded_pairs: int) -> None:
+        """Cover `count` rounds after `start`. Each records that many steps and pairs, which may be 0."""
+        if count * max(recorded_steps, recorded_pairs) > MAX_RECORDED_STEPS:
+            raise TooLargeError(f"a run can record at most {MAX_RECORDED_STEPS:,} steps, and as many entries of iterates")
         end = start + count
         if times is None:
-            # Enough for a smooth curve on linear and on logarithmic axes, whatever the length of the run.
-            even = start + np.linspace(0, count, 201)
-            spread = (
-                np.concatenate([even, 10 ** np.arange(0, np.log10(end), 1 / 20)]).round().astype(np.int64)
-            )
-            chosen = spread[(spread > start) & (spread < end)].tolist()
+            chosen = usual_times(start, end)
         else:
             chosen = [
                 whole("each time", time, least=start + 1, most=end) for time in np.ravel(times).tolist()
@@ -41,7 +43,7 @@ class Report(Struct):
         self.regret, self.uniform_regret = np.zeros((2, len(self.times)))
         shape = (count if recorded_steps else 0, recorded_steps)
         self.states, self.actions = np.zeros((2, *shape), np.int64)
-        self.losses = np.zeros(shape)
+        self.losses, self.iterates = np.zeros(shape), np.zeros((count if recorded_pairs else 0, recorded_pairs))
 
 
 @inline

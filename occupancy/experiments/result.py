@@ -1,17 +1,10 @@
 """The outcome of one run."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any
 
-from occupancy.jit import Counts, Indices, Table, Vector
-
-
-class Trajectories(NamedTuple):
-    """One row for each episode, one column for each step."""
-
-    states: Counts
-    actions: Counts
-    losses: Table
+from occupancy.experiments.trace import Trace
+from occupancy.jit import Indices, Vector
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,7 +12,8 @@ class Result:
     """Cumulative pseudo-regret at `times`, beside the uniform policy's on the same means.
 
     `times` count the learner's episodes (or steps, as `unit` says) from its creation. If it had played
-    in this environment before, the regret carries on from there.
+    in this environment before, the regret carries on from there. `settings` hold all the learner's
+    constants and the versions that produced the result; a sweep adds the run's description.
     """
 
     label: str
@@ -32,7 +26,8 @@ class Result:
     uniform_regret: Vector
     seconds: float
     diagnostics: dict[str, float]
-    trajectories: Trajectories | None = None
+    settings: dict[str, Any]
+    trace: Trace | None = None
 
     @property
     def speed(self) -> float:

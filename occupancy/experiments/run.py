@@ -1,25 +1,37 @@
 """`run`: a learner against an environment, in a compiled loop."""
 
+import functools
+import platform
+import threading
 import time
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+import numba
+import numpy as np
 from numpy.typing import ArrayLike
 from tqdm import tqdm
 
-from occupancy.algorithms.continuing import ContinuingLearner
+from occupancy.algorithms.adapters import as_learner
 from occupancy.algorithms.episodic import EpisodicLearner
 from occupancy.environments.changing import ChangingEnvironment
-from occupancy.experiments.continuing import ContinuingMatch
-from occupancy.mdp.layered import layered
-from occupancy.mdp.stationary import stationary
 from occupancy.environments.environment import Environment
-from occupancy.errors import whole
+from occupancy.errors import one_of, whole
+from occupancy.experiments.continuing import ContinuingMatch
+from occupancy.experiments.encoding import encode_setting
 from occupancy.experiments.episodic import EpisodicMatch
 from occupancy.experiments.report import Report
-from occupancy.experiments.result import Result, Trajectories
+from occupancy.experiments.result import Result
+from occupancy.experiments.trace import Trace
+from occupancy.mdp.layered import layered
+from occupancy.mdp.stationary import stationary
+from occupancy.solvers.solve import thread_count
+from occupancy.version import __version__
 
 # Python sees Ctrl-C only between two calls of the compiled loop.
 _CHUNK_SECONDS = 0.05
+_interruption = threading.local()
 
 
 def run(
@@ -30,23 +42,28 @@ def run(
     *,
     steps: int | None = None,
     times: ArrayLike | None = None,
-    record: bool = False,
+    record: bool | str = False,
     progress: bool = True,
 ) -> Result:
     """Advance `learner` in place by `episodes` episodes of `env`, or by `steps` if it has no episodes.
 
     Draws depend on `seed` and the learner's episode count, so two runs of 50 equal one of 100. `times`
-    are the counts at which to report regret. With `record`, the result also holds the trajectories.
+    are the counts at which to report regret. With `record=True`, `result.trace` holds the trajectories,
+    and with `record="iterates"` also each episode's x, or its policy if the learner has no x.
     A progress bar appears after a second. Ctrl-C leaves the learner whole, at the end of an episode.
     """
     if not isinstance(env, Environment | ChangingEnvironment):
         raise ValueError(f"expected an Environment, not {type(env).__name__}")
-    unit = unit_of(learner)
+    learner = as_learner(learner, env.mdp.layout)
+    unit = "episode" if isinstance(learner, EpisodicLearner) else "step"
     if (episodes is None) == (steps is None) or (steps is None) != (unit == "episode"):
         raise ValueError(f"{learner.name} counts {unit}s, so pass {unit}s= and nothing else")
     (layered if unit == "episode" else stationary)(env.mdp)
     count, start = whole(f"{unit}s", steps if episodes is None else episodes), getattr(learner, f"{unit}s")
-    report = Report(start, count, times, learner.layout.horizon if record else 0)
+    if not isinstance(record, bool):
+        one_of("thing to record", record, ("iterates",))
+    pairs = learner.layout.available.size if record == "iterates" and unit == "episode" else 0
+    report = Report(start, count, times, learner.layout.horizon if record else 0, pairs)
     simulator = _open_accounts(learner, env, seed, start)
     learner.adopt_seed(seed)
     match = (
@@ -58,6 +75,8 @@ def run(
     began, done, chunk = time.perf_counter(), 0, 1
     with tqdm(total=count, unit=unit, unit_scale=True, delay=1, leave=False, disable=not progress) as bar:
         while done < count:
+            if hasattr(_interruption, "stop") and _interruption.stop.is_set():
+                raise KeyboardInterrupt
             chunk, before = min(chunk, count - done), time.perf_counter()
             done += chunk
             match.play(report, start + done)
@@ -75,15 +94,38 @@ def run(
         report.uniform_regret,
         time.perf_counter() - began,
         learner.diagnostics(),
-        Trajectories(report.states, report.actions, report.losses) if record else None,
+        {"learner": {name: encode_setting(value) for name, value in learner.settings.items()}, "versions": versions()},
+        _trace(learner, report) if record else None,
     )
 
 
-def unit_of(learner: object) -> str:
-    """What a learner counts: "episode" or "step"."""
-    if not isinstance(learner, EpisodicLearner | ContinuingLearner):
-        raise ValueError(f"expected an EpisodicLearner or a ContinuingLearner, not {type(learner).__name__}")
-    return "episode" if isinstance(learner, EpisodicLearner) else "step"
+def _trace(learner: Any, report: Report) -> Trace:
+    tables = report.iterates.reshape(-1, *learner.layout.shape) if report.iterates.size else None
+    logged = (tables, None) if hasattr(type(learner), "x") else (None, tables)
+    return Trace(learner, report.states, report.actions, report.losses, *logged, start=report.start)
+
+
+@functools.cache
+def versions() -> dict[str, str]:
+    """The versions on which a result's last bits depend."""
+    return {"occupancy": __version__, "numba": numba.__version__, "numpy": np.__version__, "python": platform.python_version()}
+
+
+def run_batch(runs: Iterable[tuple[Any, Any, int]], episodes: int | None = None, *, threads: int | None = None, **options: Any) -> list[Result]:
+    """`run` each (learner, env, seed), on `threads` threads (by default one a core). The loops release the GIL."""
+    jobs, stop = list(runs), threading.Event()
+    if len({id(learner) for learner, _, _ in jobs}) < len(jobs):
+        raise ValueError("each run needs a learner of its own")
+
+    def one(job: tuple[Any, Any, int]) -> Result:
+        _interruption.stop = stop
+        return run(job[0], job[1], episodes, job[2], **{"progress": False} | options)
+
+    with ThreadPoolExecutor(thread_count(threads)) as pool:
+        try:
+            return list(pool.map(one, jobs))
+        finally:
+            stop.set()  # Ctrl-C reaches this thread only
 
 
 def _open_accounts(learner: Any, env: Environment | ChangingEnvironment, seed: int, start: int) -> Any:

@@ -26,14 +26,18 @@ def _source_digest(subpackage: str) -> bytes:
     return digest.digest()
 
 
+def is_ours(function: Callable[..., Any]) -> bool:
+    """Whether a function belongs to this package."""
+    return (function.__module__ or "").startswith("occupancy.")
+
+
 def disk_cache(function: Callable[..., Any]) -> Any:
     """A cache for one of our own kernels. A user's kernel gets none, as we cannot tell when it is stale."""
-    package, _, module = function.__module__.partition(".")
-    if package != "occupancy":
+    if not is_ours(function):
         return caching.NullCache()
     try:
         cache = caching.FunctionCache(function)
     except RuntimeError:  # no folder is writable
         return caching.NullCache()
-    cache._cache_file._source_stamp = _source_digest(module.partition(".")[0])
+    cache._cache_file._source_stamp = _source_digest(function.__module__.split(".")[1])
     return cache

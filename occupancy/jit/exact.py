@@ -5,6 +5,8 @@ from typing import Any
 from numba import types
 from numba.extending import intrinsic, register_jitable
 
+from occupancy.jit.lanes import call_llvm
+
 
 @register_jitable(forceinline=True)
 def two_sum(a: Any, b: Any) -> Any:
@@ -16,5 +18,9 @@ def two_sum(a: Any, b: Any) -> Any:
 
 @intrinsic
 def exact_fma(typing: Any, a: Any, b: Any, c: Any) -> Any:
-    """a * b + c, rounded once on every processor."""
-    return types.float64(*[types.float64] * 3), lambda context, builder, _, values: builder.fma(*values)
+    """a * b + c for numbers or lanes, rounded once on every processor."""
+
+    def emit(context: Any, builder: Any, declared: Any, values: Any) -> Any:
+        return builder.fma(*values) if isinstance(a, types.Float) else call_llvm(builder, "fma", *values)
+
+    return a(a, b, c), emit

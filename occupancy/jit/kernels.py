@@ -10,21 +10,25 @@ from typing import Any, TypeVar, cast, get_type_hints
 import numba
 
 from occupancy.jit.arrays import numba_type
-from occupancy.jit.cache import disk_cache
+from occupancy.jit.cache import disk_cache, is_ours
 from occupancy.jit.callbacks import pending_error
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 logger = logging.getLogger("occupancy.compile")
 
-# Kernels never allocate, so they go without Numba's runtime and its atomic reference counts.
-_OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 def declared_signature(function: Callable[..., Any], owner: type | None) -> Any:
-    """The Numba signature in a function's annotations. `owner` is the class of `self`."""
+    """The Numba signature in a function's annotations. A method without any takes its base class's."""
+    inherited = getattr(owner, "_virtuals", {}).get(function.__name__)
+    if inherited is not None and not function.__annotations__:
+        return inherited.declared.return_type(numba_type(owner), *inherited.declared.args[1:])
     hints = {"self": owner} | get_type_hints(function, include_extras=True)
-    arguments = [numba_type(hints[name]) for name in inspect.signature(function).parameters]
-    return numba_type(hints["return"])(*arguments)
+    kinds = {name: numba_type(hints.get(name)) for name in ("return", *inspect.signature(function).parameters)}
+    for name in (name for name, kind in kinds.items() if kind is None):
+        raise TypeError(f"{function.__qualname__} needs an annotation that kernels know for {name!r}")
+    return kinds.pop("return")(*kinds.values())
 
 
 class Kernel:
@@ -33,7 +37,8 @@ class Kernel:
     def __init__(self, function: Callable[..., Any], **options: Any) -> None:
         functools.update_wrapper(self, function)
         self.function = function
-        self.options = _OPTIONS | options
+        # Our kernels never allocate, so they go without Numba's runtime and its atomic reference counts.
+        self.options = _OPTIONS | {"_nrt": not is_ours(function)} | options
         self.owner: type | None = None
         if not options.get("forceinline"):
             # Taken at import, so that the key describes the source that this process loaded.
@@ -74,7 +79,7 @@ class Kernel:
 
 
 def kernel(function: Function) -> Function:
-    """Compile a fully annotated function or `Struct` method. It must not allocate arrays."""
+    """Compile an annotated function, or a method of a `Struct`, with Numba when it is first needed."""
     return cast(Function, Kernel(function))
 
 

@@ -67,7 +67,8 @@ def _widen(context: Any, builder: Any, kinds: Any, values: Any) -> list[Any]:
     return widened
 
 
-def _llvm(builder: Any, name: str, *values: Any) -> Any:
+def call_llvm(builder: Any, name: str, *values: Any) -> Any:
+    """Emit one of LLVM's lane-wise intrinsics."""
     kind = ir.FunctionType(_REALS, [_REALS] * len(values))
     function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{LANES}f64")
     return builder.call(function, values)
@@ -131,6 +132,12 @@ def repeat(typing: Any, array: Any, index: Any) -> Any:
     return _LANES(array, types.int64), emit
 
 
+@intrinsic
+def lane(typing: Any, value: Any, index: Any) -> Any:
+    """One of the lanes."""
+    return types.float64(_LANES, types.int64), lambda context, builder, _, values: builder.extract_element(*values)
+
+
 @_operation(1)
 def splat(builder: Any, value: Any) -> Any:
     """A number in every lane."""
@@ -140,19 +147,19 @@ def splat(builder: Any, value: Any) -> Any:
 @_operation(3)
 def fma(builder: Any, a: Any, b: Any, c: Any) -> Any:
     """a * b + c"""
-    return _llvm(builder, "fmuladd", a, b, c)
+    return call_llvm(builder, "fmuladd", a, b, c)
 
 
 @_operation(1)
 def magnitude(builder: Any, value: Any) -> Any:
     """The absolute value."""
-    return _llvm(builder, "fabs", value)
+    return call_llvm(builder, "fabs", value)
 
 
 @_operation(1)
 def root(builder: Any, value: Any) -> Any:
     """The square root."""
-    return _llvm(builder, "sqrt", value)
+    return call_llvm(builder, "sqrt", value)
 
 
 @_operation(4)

@@ -15,13 +15,14 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.dispatcher import Dispatcher
 from numba.core.imputils import lower_builtin, lower_cast, lower_getattr_generic, lower_setattr_generic
 from numba.core.typeconv import Conversion
 from numba.core.typing.templates import AbstractTemplate, AttributeTemplate, infer_getattr, signature
 from numba.extending import NativeValue, models, register_model, unbox
 from numba.np.numpy_support import as_dtype
 
-from occupancy.jit.arrays import numba_type
+from occupancy.jit.arrays import address_of, aligned, numba_type
 from occupancy.jit.callbacks import callback
 from occupancy.jit.kernels import Function, Kernel, declared_signature
 
@@ -81,7 +82,7 @@ class _Reference:
         else:
             if value.dtype != self.dtype or value.ndim != self.kind.ndim or not value.flags.c_contiguous:
                 raise TypeError(f"{self.name} must be an {self.kind}")
-            for offset, number in enumerate((value.ctypes.data, *value.shape)):
+            for offset, number in enumerate((address_of(value), *value.shape)):
                 struct._words[self.word + offset] = number
         struct.__dict__[self.name] = value
 
@@ -98,7 +99,7 @@ _callback = functools.cache(callback)
 
 
 @functools.cache
-def _address_of(method: Any, declared: Any) -> int:
+def _entry_point(method: Any, declared: Any) -> int:
     if not isinstance(method, Kernel):
         return ctypes.cast(_callback(method, declared), ctypes.c_void_p).value or 0
     own = declared_signature(method.function, method.owner)
@@ -136,11 +137,16 @@ class Struct:
         hints = get_type_hints(cls, include_extras=True)
         for name in inspect.get_annotations(cls):
             kind = numba_type(hints[name])
+            if kind is None:  # an ordinary attribute, which kernels cannot see
+                continue
             storage = _Reference if isinstance(kind, types.Array | StructType) else _Scalar
             cls._fields[name] = field = storage(name, cls._size, kind)
             setattr(cls, name, field)
             cls._size += field.size
         for name, member in list(vars(cls).items()):
+            if isinstance(member, Dispatcher):  # a method under numba.njit
+                setattr(cls, name, Kernel(member.py_func))
+                getattr(cls, name).owner = cls
             if getattr(member, "is_virtual", False):
                 function = member.function if isinstance(member, Kernel) else member
                 declared = declared_signature(function, cls)
@@ -151,12 +157,10 @@ class Struct:
 
     def __new__(cls, *arguments: Any, **keywords: Any) -> Any:
         struct = super().__new__(cls)
-        block = np.zeros(cls._size, np.int64)
-        struct._address = block.ctypes.data
-        struct._words, struct._reals = block.data, block.view(np.float64).data
+        block = memoryview(bytearray(_blank(cls)))
+        struct._address = ctypes.addressof(ctypes.c_char.from_buffer(block))
+        struct._words, struct._reals = block.cast("q"), block.cast("d")
         struct._words[0] = id(struct)
-        for name, slot in cls._virtuals.items():
-            struct._words[slot.word] = _address_of(getattr(cls, name), slot.declared)
         return struct
 
     def __init__(self, **fields: Any) -> None:
@@ -173,6 +177,24 @@ class Struct:
         for name in self._virtuals.keys() & state.keys():
             self.redirect(name, state[name])
 
+    def allocate(self, sizes: dict[str, int]) -> None:
+        """Give each named vector field that many zeros, all from one aligned block."""
+        block = aligned(sum(sizes.values()))
+        address, start = address_of(block), 0
+        for name, size in sizes.items():
+            word = self._fields[name].word
+            self._words[word], self._words[word + 1] = address + 8 * start, size
+            self.__dict__[name] = block[start : start + size]
+            start += size
+
+    def arguments(self) -> dict[str, Any]:
+        """The arguments that would build it again, if it keeps each under the argument's name."""
+        parameters = list(inspect.signature(type(self).__init__).parameters.values())[1:]
+        return {each.name: getattr(self, each.name) for each in parameters if hasattr(self, each.name)}
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in self.arguments().items())})"
+
     def restore(self, state: dict[str, Any]) -> None:
         """Set fields from saved values. Arrays are copied into those in place, whose shapes they must have."""
         for name, value in state.items():
@@ -187,8 +209,17 @@ class Struct:
     def redirect(self, name: str, function: Callable[..., Any]) -> None:
         """Replace a virtual method of this one instance with a Python function, which gets no `self`."""
         slot = self._virtuals[name]
-        self._words[slot.word] = _address_of(_forwarder(name), slot.declared)
+        self._words[slot.word] = _entry_point(_forwarder(name), slot.declared)
         setattr(self, name, function)
+
+
+@functools.cache
+def _blank(cls: type[Struct]) -> bytes:
+    """The memory of a new instance: zeros, but for the addresses of its virtual methods."""
+    words = np.zeros(cls._size, np.int64)
+    for name, slot in cls._virtuals.items():
+        words[slot.word] = _entry_point(getattr(cls, name), slot.declared)
+    return words.tobytes()
 
 
 def _word(builder: Any, struct: Any, word: int, kind: Any = _WORD) -> Any:

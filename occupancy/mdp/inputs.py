@@ -35,7 +35,7 @@ def as_array(name: str, values: Any) -> Any:
     """`values` as a real NumPy or SciPy sparse array, copied only if it is neither."""
     try:
         array = values if sparse.issparse(values) else np.asarray(values)
-        if array.dtype.kind == "O":
+        if array.dtype.kind in "OU":  # such as JSON's "Infinity"
             array = array.astype(np.float64)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} is not a rectangular array of numbers: {error}") from None

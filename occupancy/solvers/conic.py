@@ -1,4 +1,4 @@
-"""The FTRL step as a power-cone program, solved by Clarabel directly or through CVXPY.
+"""The FTRL step as a conic program, solved by Clarabel directly or through CVXPY.
 
 Both are accurate to about 1e-3 in absolute terms. They serve as an independent check and a baseline.
 """
@@ -11,13 +11,18 @@ import numpy as np
 from scipy import sparse
 
 from occupancy.errors import SolverError
-from occupancy.jit import Table, Vector
+from occupancy.jit import Indices, Table, Vector
 from occupancy.mdp.layered import LayeredMDP
 from occupancy.mdp.planning import plan
+from occupancy.polytope.entropy import EntropyProblem
+from occupancy.polytope.link import Link, log_x_at
 from occupancy.polytope.problem import Problem, Solution
+from occupancy.polytope.regularisers import Regulariser, Shannon
 from occupancy.solvers.occupancy_bounds import optimistic_values
 
-# Clarabel takes a problem with costs near 1e11 for unbounded. A pair at the cap has x below 1e-12.
+AnyProblem = Problem | EntropyProblem
+
+# Clarabel takes a problem with costs near 1e11 for unbounded. A pair at the cap has x below 1e-6.
 _COST_CAP = 1e6
 # Clarabel can stall just short of its tolerance on one of these step rules and finish on another.
 _STEP_RULES: tuple[dict[str, Any], ...] = (
@@ -26,11 +31,13 @@ _STEP_RULES: tuple[dict[str, Any], ...] = (
     {"min_switch_step_length": 0.5, "max_step_fraction": 0.8},
     {"min_switch_step_length": 1e-3, "max_step_fraction": 0.7, "equilibrate_enable": False},
 )
+# Where z, the constant 1 and t <= -term(z) stand in each kind of cone.
+_CONE_ORDER = {"power": (0, 1, 2), "entropy": (1, 2, 0), "log": (2, 1, 0)}
 
 
 @dataclass(frozen=True, eq=False)
 class ConicProgram:
-    """Minimise cost . z - sum(z[:size] ** power) with equalities @ z = totals and inequalities @ z <= 0.
+    """Minimise cost . z + regulariser(z[curved]) with equalities @ z = totals and inequalities @ z <= 0.
 
     z holds the components of the polytope's variables that are `free` to be positive.
     """
@@ -39,75 +46,89 @@ class ConicProgram:
     equalities: Any
     totals: Vector
     inequalities: Any
-    free: Any
-    size: int
-    power: float
+    free: Indices
+    curved: Indices
+    regulariser: Regulariser
 
 
-def formulate(problem: Problem) -> ConicProgram:
-    """The program for `problem`, with the optimal value function taken out of its loss."""
+def shifted_cost(problem: AnyProblem) -> Vector:
+    """The linear cost of all the polytope's variables, with the optimal value function taken out."""
     polytope, model = problem.polytope, problem.polytope.model
-    matrices, size = polytope.matrices(), int(polytope.support.sum())
+    eta = problem.eta if isinstance(problem, Problem) else 1.0
     if isinstance(model, LayeredMDP):
         action_values = plan(model, problem.loss).action_values
     else:
         action_values = optimistic_values(model, problem.loss)
     values = action_values.min(axis=1)
-    cost = np.minimum(problem.eta * (action_values - values[:, None]), _COST_CAP).ravel()
-    if not polytope.is_known:
-        entries = polytope.entries
-        ahead = (action_values - problem.loss).ravel()[entries.pair]
-        cost = np.concatenate([cost, problem.eta * (values[entries.successor] - ahead)])
-    columns = np.flatnonzero(matrices.free)
-    equalities, inequalities = matrices.equalities[:, columns], matrices.inequalities[:, columns]
+    cost = np.minimum(eta * (action_values - values[:, None]), _COST_CAP).ravel()
+    if polytope.is_known:
+        return cost
+    ahead = (action_values - problem.loss).ravel()[polytope.entries.pair]
+    return np.concatenate([cost, eta * (values[polytope.entries.successor] - ahead) + getattr(problem, "entry_loss", 0)])
+
+
+def formulate(problem: AnyProblem) -> ConicProgram:
+    """The program for `problem`."""
+    polytope, matrices = problem.polytope, problem.polytope.matrices()
+    free = np.flatnonzero(matrices.free)
+    if isinstance(problem, Problem):
+        regulariser, is_curved = problem.regulariser, free < polytope.support.size
+    else:
+        regulariser, is_curved = Shannon(), free >= polytope.layout.offsets[-2] * polytope.layout.n_actions
+    equalities, inequalities = matrices.equalities[:, free], matrices.inequalities[:, free]
     rows = np.flatnonzero(np.diff(equalities.indptr))
-    # The cones keep x positive; q needs rows of its own.
-    signs = -sparse.eye_array(len(columns) - size, len(columns), k=size)
+    # The cones keep their variables positive, and x is a sum of q; only a linear q needs rows of its own.
+    signs = -sparse.eye_array(len(free), format="csr")[np.flatnonzero(~is_curved & (free >= polytope.support.size))]
     inequalities = sparse.vstack([inequalities[np.flatnonzero(np.diff(inequalities.indptr))], signs])
-    power = 1 / problem.regulariser.alpha
-    return ConicProgram(
-        cost[columns], equalities[rows], matrices.totals[rows], inequalities, columns, size, power
-    )
+    cost, curved = shifted_cost(problem)[free], np.flatnonzero(is_curved)
+    return ConicProgram(cost, equalities[rows], matrices.totals[rows], inequalities, free, curved, regulariser)
+
+
+def clarabel_cost(program: ConicProgram, cost: Vector) -> Vector:
+    """The objective of Clarabel's variables: z, and then a bound t for each term and curved component."""
+    weights = [-term.weight for term in program.regulariser.terms()]
+    return np.concatenate([cost, np.repeat(weights, len(program.curved))])
 
 
 def clarabel_solver(program: ConicProgram, **options: Any) -> Any:
-    """Clarabel, set up for `program` and ready to solve. Its variables are z and then t <= x ** power."""
+    """Clarabel, set up for `program` and ready to solve."""
     import clarabel
 
-    size, width, index = program.size, len(program.cost) + program.size, np.arange(program.size)
-    places = (np.concatenate([3 * index, 3 * index + 2]), np.concatenate([index, len(program.cost) + index]))
-    cone_rows = sparse.coo_array((-np.ones(2 * size), places), (3 * size, width))
-    linear = sparse.coo_array(sparse.vstack([program.equalities, program.inequalities]))
-    linear.resize((linear.shape[0], width))
-    n_inequalities = program.inequalities.shape[0]
+    cost, size, index = clarabel_cost(program, program.cost), len(program.curved), np.arange(len(program.curved))
+    blocks = [sparse.coo_array(sparse.vstack([program.equalities, program.inequalities]))]
+    blocks[0].resize((blocks[0].shape[0], len(cost)))
+    constants = [program.totals, np.zeros(program.inequalities.shape[0])]
+    cones = [clarabel.ZeroConeT(len(constants[0])), clarabel.NonnegativeConeT(len(constants[1]))]
+    for number, term in enumerate(program.regulariser.terms()):
+        z_row, one_row, t_row = _CONE_ORDER[term.kind]
+        rows = np.concatenate([3 * index + z_row, 3 * index + t_row])
+        columns = np.concatenate([program.curved, len(program.cost) + number * size + index])
+        blocks.append(sparse.coo_array((-np.ones(2 * size), (rows, columns)), (3 * size, len(cost))))
+        constants.append(np.tile(np.eye(3)[one_row], size))
+        cones += [clarabel.PowerConeT(term.power) if term.kind == "power" else clarabel.ExponentialConeT()] * size
     settings = clarabel.DefaultSettings()
     for name, value in {"verbose": False, **options}.items():
         setattr(settings, name, value)
-    return clarabel.DefaultSolver(
-        sparse.csc_matrix((width, width)),
-        np.concatenate([program.cost, -np.ones(size)]),
-        sparse.csc_matrix(sparse.vstack([linear, cone_rows])),
-        np.concatenate([program.totals, np.zeros(n_inequalities), np.tile([0.0, 1.0, 0.0], size)]),
-        [
-            clarabel.ZeroConeT(len(program.totals)),
-            clarabel.NonnegativeConeT(n_inequalities),
-            *[clarabel.PowerConeT(program.power)] * size,
-        ],
-        settings,
-    )
+    matrix, no_quadratic = sparse.csc_matrix(sparse.vstack(blocks)), sparse.csc_matrix((len(cost),) * 2)
+    return clarabel.DefaultSolver(no_quadratic, cost, matrix, np.concatenate(constants), cones, settings)
 
 
-def cvxpy_model(program: ConicProgram, cost: Any) -> tuple[Any, Any]:
-    """`program` as a CVXPY problem, and its variable z. `cost` may be a parameter."""
+def cvxpy_model(program: ConicProgram, cost: Any, power_cones: bool = True) -> tuple[Any, Any]:
+    """`program` as a CVXPY problem, and its variable z. `cost` may be a parameter.
+
+    Without `power_cones`, CVXPY rounds each exponent to a nearby fraction.
+    """
     import cvxpy as cp
 
     z = cp.Variable(len(program.cost))
     constraints = [program.equalities @ z == program.totals]
     if program.inequalities.shape[0]:
         constraints.append(program.inequalities @ z <= 0)
-    # Without approx=False, CVXPY rounds the exponent to a nearby fraction.
-    spread = cp.sum(cp.power(z[: program.size], program.power, approx=False))
-    return cp.Problem(cp.Minimize(cost @ z - spread), constraints), z
+    objective, curved = cost @ z, z[program.curved]
+    for kind, weight, power in program.regulariser.terms():
+        atom = {"entropy": cp.entr, "log": cp.log}.get(kind)
+        objective -= weight * cp.sum(atom(curved) if atom else cp.power(curved, power, approx=not power_cones))
+    return cp.Problem(cp.Minimize(objective), constraints), z
 
 
 Attempt = tuple[str, Any, Any, int]  # the status, z, the linear constraints' multipliers, the iterations
@@ -135,21 +156,8 @@ def _with_cvxpy(program: ConicProgram, options: dict[str, Any]) -> Attempt:
     return "Solved", z.value, multipliers, model.solver_stats.num_iters
 
 
-def _solve(attempt: Any, problem: Problem, max_iter: int | None) -> Solution:
-    program = formulate(problem)
-    for rule in _STEP_RULES if max_iter is None else [{"max_iter": max_iter}]:
-        status, values, multipliers, iterations = attempt(program, rule)
-        if status == "Solved":
-            break
-    else:
-        raise SolverError(f"Clarabel did not converge: it stopped with {status}")
-    z, size = np.array(values), program.size
-    # An entry below the solver's tolerance can come out negative. Its reduced cost still tells its size.
-    reduced = program.cost + sparse.vstack([program.equalities, program.inequalities]).T @ np.array(
-        multipliers
-    )
-    lost = np.flatnonzero(z[:size] <= 0)
-    z[lost] = np.maximum(reduced[lost] / program.power, 1.0) ** -problem.regulariser.exponent
+def solution_from(problem: AnyProblem, program: ConicProgram, z: Any, iterations: int = 0) -> Solution:
+    """The solution that the program's variable z stands for."""
     polytope = problem.polytope
     n_pairs = polytope.support.size
     whole = np.zeros(n_pairs if polytope.is_known else n_pairs + len(polytope.entries.pair))
@@ -158,11 +166,27 @@ def _solve(attempt: Any, problem: Problem, max_iter: int | None) -> Solution:
     return problem.solution(x, iterations, None if polytope.is_known else whole[n_pairs:])
 
 
-def solve_clarabel(problem: Problem, warm_start: Table | None, max_iter: int | None) -> Solution:
+def _solve(attempt: Any, problem: AnyProblem, max_iter: int | None) -> Solution:
+    program = formulate(problem)
+    for rule in _STEP_RULES if max_iter is None else [{"max_iter": max_iter}]:
+        status, values, multipliers, iterations = attempt(program, rule)
+        if status == "Solved":
+            break
+    else:
+        raise SolverError(f"Clarabel did not converge: it stopped with {status}")
+    # An entry below the solver's tolerance can come out negative. Its reduced cost still tells its size.
+    z, link = np.array(values), Link(program.regulariser)
+    reduced = program.cost + sparse.vstack([program.equalities, program.inequalities]).T @ np.array(multipliers)
+    for lost in program.curved[z[program.curved] <= 0]:
+        z[lost] = min(np.exp(log_x_at(link, max(1 + link.gain * (link.top_slope + reduced[lost]), 1.0))), 1e-8)
+    return solution_from(problem, program, z, iterations)
+
+
+def solve_clarabel(problem: AnyProblem, warm_start: Table | None, max_iter: int | None) -> Solution:
     """Solve `problem` with Clarabel. An interior-point method has no use for a warm start."""
     return _solve(_with_clarabel, problem, max_iter)
 
 
-def solve_cvxpy(problem: Problem, warm_start: Table | None, max_iter: int | None) -> Solution:
+def solve_cvxpy(problem: AnyProblem, warm_start: Table | None, max_iter: int | None) -> Solution:
     """Solve `problem` with Clarabel through CVXPY."""
     return _solve(_with_cvxpy, problem, max_iter)

@@ -1,17 +1,44 @@
 """`solve`, the one entry to every solver of the FTRL step."""
 
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from occupancy.errors import one_of, whole
+from occupancy.jit import Const, Struct, Table, virtual
 from occupancy.mdp.inputs import numbers
+from occupancy.polytope.entropy import EntropyProblem
 from occupancy.polytope.problem import Problem, Solution
-from occupancy.solvers.conic import solve_clarabel, solve_cvxpy
+from occupancy.solvers.conic import AnyProblem, solve_clarabel, solve_cvxpy
+from occupancy.solvers.entropy_newton import solve_entropy
 from occupancy.solvers.newton import solve_newton
+from occupancy.solvers.reference import solve_reference
 
-Solver = str | Callable[[Problem], Solution | ArrayLike]
-SOLVERS = {"newton": solve_newton, "clarabel": solve_clarabel, "cvxpy": solve_cvxpy}
+Solver = str | Callable[[Any], Solution | ArrayLike]
+SOLVERS: dict[str, Callable[..., Solution]] = {
+    "newton": solve_newton,
+    "clarabel": solve_clarabel,
+    "cvxpy": solve_cvxpy,
+    "mpmath": solve_reference,
+}
+
+
+class CompiledSolver(Struct):
+    """A solver that a learner calls without leaving compiled code. It keeps what it needs of the model."""
+
+    @virtual
+    def solve(self, loss: Const[Table], eta: float, x: Table) -> None:
+        """Write the minimiser into `x`, which holds the previous one, or zeros."""
+        raise NotImplementedError(f"{type(self).__name__} has no solve(loss, eta, x)")
+
+    def __call__(self, problem: Problem) -> Table:
+        x = np.zeros(problem.polytope.shape)
+        self.solve(problem.loss, problem.eta, x)
+        return x
 
 
 def check_solver(solver: Solver) -> Solver:
@@ -20,7 +47,7 @@ def check_solver(solver: Solver) -> Solver:
 
 
 def solve(
-    problem: Problem,
+    problem: AnyProblem,
     solver: Solver = "newton",
     warm_start: Solution | ArrayLike | None = None,
     *,
@@ -28,21 +55,36 @@ def solve(
 ) -> Solution:
     """Minimise <x, loss> + regulariser(x) / eta over the problem's polytope.
 
-    `solver` is "newton", "clarabel", "cvxpy", or a callable that takes the problem and returns a
+    `solver` is "newton", "clarabel", "cvxpy", "mpmath", or a callable that takes the problem and returns a
     `Solution` or just x. `warm_start`, an earlier solution or its x, changes only how long Newton takes.
     Raises `SolverError` if the solver does not converge within `max_iter` iterations.
     """
-    if not isinstance(problem, Problem):
+    if not isinstance(problem, AnyProblem):
         raise ValueError(f"expected a Problem, not {type(problem).__name__}")
-    check_solver(solver)
     if callable(solver):
         if max_iter is not None:
             raise ValueError("max_iter applies to the built-in solvers only")
         answer = solver(problem)
-        x, iterations = getattr(answer, "x", answer), getattr(answer, "iterations", 0)
-        checked = problem.solution(x, iterations)
+        checked = problem.solution(getattr(answer, "x", answer), getattr(answer, "iterations", 0), getattr(answer, "q", None))
         return answer if isinstance(answer, Solution) else checked
+    check_solver(solver)
+    limit = None if max_iter is None else whole("max_iter", max_iter)
+    if solver == "newton" and isinstance(problem, EntropyProblem):
+        return solve_entropy(problem, limit)
+    if solver in ("newton", "mpmath") and not problem.polytope.is_known:
+        raise ValueError(f'solver="{solver}" needs a known model here; over a confidence set, use solver="clarabel"')
     start = None
     if warm_start is not None:
         start = numbers("warm_start", getattr(warm_start, "x", warm_start), problem.polytope.shape)
-    return SOLVERS[solver](problem, start, None if max_iter is None else whole("max_iter", max_iter))
+    return SOLVERS[solver](problem, start, limit)
+
+
+def solve_batch(problems: Iterable[AnyProblem], solver: Solver = "newton", threads: int | None = None) -> list[Solution]:
+    """Solve each problem, on `threads` threads (by default one a core). The kernels release the GIL."""
+    with ThreadPoolExecutor(thread_count(threads)) as pool:
+        return list(pool.map(lambda problem: solve(problem, solver), problems))
+
+
+def thread_count(threads: int | None) -> int:
+    """`threads`, or else the number of cores."""
+    return (os.cpu_count() or 1) if threads is None else whole("threads", threads, most=1024)

@@ -1,81 +1,106 @@
-"""The Tsallis Newton solver: exact to 1e-9, relative, in every entry."""
+"""The Newton solver: exact to 1e-9, relative, in every entry."""
 
+import functools
 import weakref
 
 import numpy as np
 
 from occupancy.errors import SolverError
-from occupancy.jit import Table
+from occupancy.jit import Const, Table, kernel
 from occupancy.mdp.dynamics import count_entries
 from occupancy.mdp.layered import LayeredMDP
+from occupancy.polytope.link import Link, calibrate
 from occupancy.polytope.problem import Problem, Solution
+from occupancy.polytope.regularisers import Regulariser
+from occupancy.solvers.newton.anchor import guess_levels
 from occupancy.solvers.newton.dense import DenseSystem, load_transitions
-from occupancy.solvers.newton.driver import advance, publish
+from occupancy.solvers.newton.driver import Newton, publish
 from occupancy.solvers.newton.packing import Packing, pack
 from occupancy.solvers.newton.sparse import SparseSystem
-from occupancy.solvers.newton.state import MAX_ITERATIONS, SEARCH, SOLVED, Newton, reset
+from occupancy.solvers.newton.state import MAX_ITERATIONS, SEARCH, SOLVED, reset
 
 # A dense block does this many entries in the time that compressed rows do one.
 _DENSE_ADVANTAGE = 16
-# Multiply-adds between two chances to answer Ctrl-C: about a tenth of a second.
-_WORK_BETWEEN_SIGNALS = 1e8
+_NO_GUESS = np.zeros((0, 0))
 
-# Setting up a sparse factor costs more than a warm solve, so each model keeps its last workspace.
-_idle: "weakref.WeakKeyDictionary[LayeredMDP, Newton]" = weakref.WeakKeyDictionary()
+# Setting up a workspace can cost more than a solve, so each model keeps its last one. Small models, which
+# are dense whatever their probabilities, share theirs with all others of the same shape.
+_idle: "weakref.WeakKeyDictionary[LayeredMDP, list[Newton]]" = weakref.WeakKeyDictionary()
+_SMALL_WIDTH, _SMALL_PAIRS = 12, 2000
 
 
-def workspace(mdp: LayeredMDP, exponent: float) -> Newton:
+@functools.lru_cache(maxsize=16)
+def _idle_of_shape(*shape: object) -> list[Newton]:
+    return []
+
+
+def workspace(mdp: LayeredMDP, regulariser: Regulariser) -> Newton:
     """A solver for `mdp` with zero loss, on dense blocks or sparse rows as the model's structure suggests."""
-    packing = Packing(mdp.layout, mdp.reachable)
-    widths = np.diff(packing.layer_start)
+    packing, link = Packing(mdp.layout, mdp.reachable), Link(regulariser)
+    widths = packing.widths
     dense_entries = int(widths @ widths) + mdp.n_actions * int(widths[:-1] @ widths[1:])
-    if dense_entries > _DENSE_ADVANTAGE * (count_entries(mdp.dynamics, mdp.reachable) + packing.n_pairs):
-        return Newton(mdp.dynamics, mdp.reachable, SparseSystem(packing, mdp.dynamics), exponent)
+    entries = count_entries(mdp.dynamics, mdp.reachable)
+    if not _is_small(mdp) and dense_entries > _DENSE_ADVANTAGE * (entries + packing.n_pairs):
+        return Newton(mdp.dynamics, mdp.reachable, SparseSystem(packing, mdp.dynamics), link)
     system = DenseSystem(packing)
     load_transitions(system, mdp.dynamics)
-    return Newton(mdp.dynamics, mdp.reachable, system, exponent)
+    return Newton(mdp.dynamics, mdp.reachable, system, link)
 
 
-def signal_budget(newton: Newton) -> int:
-    """How many iterations may pass before Python must get a turn."""
-    return 1 + int(_WORK_BETWEEN_SIGNALS / newton.system.work)
+def _is_small(mdp: LayeredMDP) -> bool:
+    return mdp.n_states * mdp.n_actions <= _SMALL_PAIRS and max(mdp.layout.widths) <= _SMALL_WIDTH
 
 
 def failure(newton: Newton) -> SolverError:
     """The error for a solve that has failed."""
     if newton.iterations >= newton.max_iterations:
         return SolverError(f"Newton's method did not converge in {newton.iterations} iterations")
+    if newton.least_mass and newton.inflow[newton.source > 0].min() < newton.least_mass:
+        return SolverError("some state's mass is too small for float64 under this regulariser")
     return SolverError("Newton's method stalled; check that eta * loss is far from overflow")
+
+
+@kernel
+def _start(newton: Newton, loss: Const[Table], eta: float, guess: Const[Table], max_iterations: int) -> bool:
+    if not calibrate(newton.link):
+        return False
+    newton.rate, newton.max_iterations = eta * newton.link.gain, max_iterations
+    pack(newton.packing, loss, newton.loss)
+    guess_levels(newton, guess)
+    reset(newton)
+    return True
+
+
+@kernel
+def _continue(newton: Newton, x: Table, policy: Table) -> int:
+    if newton.advance() == SOLVED:
+        publish(newton, x, policy)
+    return newton.phase
 
 
 def solve_newton(problem: Problem, warm_start: Table | None, max_iter: int | None) -> Solution:
     """Solve `problem`, starting from the masses of `warm_start` if it is given."""
-    if not problem.polytope.is_known:
-        raise ValueError(
-            'the Newton solver needs a known model; over a confidence set, use solver="clarabel"'
-        )
-    mdp, exponent = problem.polytope.mdp, problem.regulariser.exponent
-    newton = _idle.pop(mdp, None)  # taken out, so that two threads never share one
-    if newton is None:
-        newton = workspace(mdp, exponent)
+    mdp = problem.polytope.mdp
+    if _is_small(mdp):
+        idle = _idle_of_shape(mdp.layout.widths, mdp.n_actions, mdp.reachable.tobytes())
     else:
-        newton.exponent = exponent
-        newton.level[:] = np.nan
-        reset(newton)
-    newton.rate = problem.regulariser.alpha * problem.eta
-    newton.max_iterations = max_iter or MAX_ITERATIONS
-    pack(newton.packing, problem.loss, newton.loss)
-    if warm_start is not None:
-        heaviest = warm_start.max(axis=1)
-        known = mdp.reachable & (heaviest > 0)
-        newton.level[newton.packing.slot_of[known]] = heaviest[known] ** (-1 / exponent)
-    while newton.phase >= SEARCH:
-        newton.budget = signal_budget(newton)
-        advance(newton)
-    if newton.phase != SOLVED:
+        idle = _idle.setdefault(mdp, [])
+    try:
+        newton = idle.pop()  # taken out, so that two threads never share one
+    except IndexError:
+        newton = workspace(mdp, problem.regulariser)
+    if newton.dynamics is not mdp.dynamics:
+        newton.dynamics = mdp.dynamics
+        load_transitions(newton.system, mdp.dynamics)  # type: ignore[arg-type]
+    newton.link.regulariser = problem.regulariser
+    guess = _NO_GUESS if warm_start is None else warm_start
+    if not _start(newton, problem.loss, problem.eta, guess, max_iter or MAX_ITERATIONS):
+        Link(problem.regulariser)  # raises, and says why
+    x, policy = np.empty(problem.loss.shape), np.empty(problem.loss.shape)
+    while (phase := _continue(newton, x, policy)) >= SEARCH:
+        pass
+    if phase != SOLVED:
         raise failure(newton)
-    x, policy = np.zeros(mdp.layout.shape), mdp.layout.uniform_policy()
-    publish(newton, x, policy)
     solution = Solution(x, policy, problem.objective(x), newton.iterations)
-    _idle[mdp] = newton
+    idle.append(newton)
     return solution

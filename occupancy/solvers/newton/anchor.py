@@ -1,17 +1,18 @@
 """Rebuilding the slack from the loss, so that no rounding error outlives the step that made it."""
 
+import math
+
 import numpy as np
 
-from occupancy.jit import Vector, inline, kernel
-from occupancy.jit.exact import exact_fma, two_sum
+from occupancy.jit import Const, Table, Vector, kernel
 from occupancy.jit.lanes import LANES, load, smaller, splat, store
-from occupancy.mdp.dynamics import row_span
-from occupancy.solvers.newton.packing import pair_of
-from occupancy.solvers.newton.state import Newton, horizon_of
+from occupancy.mdp.precise import advantages
+from occupancy.polytope.link import slack_at
+from occupancy.solvers.newton.state import NewtonState, horizon_of
 
 
 @kernel
-def take_levels(newton: Newton, slack: Vector) -> None:
+def take_levels(newton: NewtonState, slack: Vector) -> None:
     """Set each state's level to its least entry in `slack`."""
     packing = newton.packing
     for slot in range(0, packing.n_slots, LANES):
@@ -21,59 +22,38 @@ def take_levels(newton: Newton, slack: Vector) -> None:
         store(newton.level, slot, least)
 
 
-@inline
-def _action_value(newton: Newton, layer: int, state: int, action: int) -> tuple[float, float]:
-    """L + E[V] in twice the working precision."""
-    dynamics, value = newton.dynamics, newton.value
-    pair = pair_of(newton.packing, state, action)
-    begin, end = row_span(dynamics, layer, state, action)
-    high = low = total = total_error = 0.0
-    for entry in range(begin, end):
-        probability = dynamics.probability[entry]
-        successor = dynamics.offsets[layer + 1] + dynamics.successor[entry]
-        product = probability * value[successor, 0]
-        high, error = two_sum(high, product)
-        low += (
-            error + exact_fma(probability, value[successor, 0], -product) + probability * value[successor, 1]
-        )
-        total, error = two_sum(total, probability)
-        total_error += error
-    if end > begin:
-        # A row sums to 1 only up to rounding, which a large common part of V would magnify.
-        low -= high * ((total - 1.0) + total_error)
-    high, error = two_sum(high, newton.loss[pair])
-    return two_sum(high, low + error + newton.loss_error[pair])
+@kernel
+def guess_levels(newton: NewtonState, x: Const[Table]) -> None:
+    """Set the levels from a guess at the solution, however poor. An empty table is no guess at all."""
+    newton.level[:] = np.nan
+    for state in range(len(x)):
+        heaviest = 0.0
+        for action in range(x.shape[1]):
+            heaviest = x[state, action] if x[state, action] > heaviest else heaviest
+        if newton.reachable[state] and heaviest > 0:
+            newton.level[newton.packing.slot_of[state]] = slack_at(newton.link, math.log(min(heaviest, 1.0)))
 
 
 @kernel
-def anchor(newton: Newton) -> None:
+def anchor(newton: NewtonState) -> None:
     """Find the one slack that is consistent with the loss and has `level` as each state's least entry.
 
     Any positive levels will do. A state whose level is not a positive number gets a cold guess.
     """
-    packing, dynamics, slack, low_part = newton.packing, newton.dynamics, newton.slack, newton.change
-    rate = newton.rate * newton.stage
+    packing, dynamics, rate = newton.packing, newton.dynamics, newton.rate * newton.stage
+    loss, loss_error, excess = newton.scratch[0], newton.scratch[1], newton.scratch[2]
     for layer in range(horizon_of(newton) - 1, -1, -1):
-        n_pairs = (packing.layer_start[layer + 1] - packing.layer_start[layer]) * packing.n_actions
-        guess = (n_pairs / 2) ** (1 / newton.exponent)
+        width = packing.layer_start[layer + 1] - packing.layer_start[layer]
+        guess = slack_at(newton.link, -math.log(width * packing.n_actions / 2))
         for state in range(dynamics.offsets[layer], dynamics.offsets[layer + 1]):
             if not newton.reachable[state]:
                 continue
-            best = best_low = np.inf
-            for action in range(packing.n_actions):
+            slot = packing.slot_of[state]
+            first, level = packing.first_pair[slot], newton.level[slot] if 0 < newton.level[slot] < np.inf else guess
+            for action in range(len(loss)):
+                loss[action], loss_error[action] = newton.loss[first + action * width], newton.loss_error[first + action * width]
+            advantages(dynamics, layer, state, loss, loss_error, excess, level / rate, newton.value)
+            for action in range(len(loss)):
                 if dynamics.available[state, action]:
-                    high, low = _action_value(newton, layer, state, action)
-                    pair = pair_of(packing, state, action)
-                    slack[pair], low_part[pair] = high, low
-                    if high < best or (high == best and low < best_low):
-                        best, best_low = high, low
-            level = newton.level[packing.slot_of[state]]
-            if not 0 < level < np.inf:
-                level = guess
-            for action in range(packing.n_actions):
-                if dynamics.available[state, action]:
-                    pair = pair_of(packing, state, action)
-                    slack[pair] = level + rate * ((slack[pair] - best) + (low_part[pair] - best_low))
-            high, error = two_sum(best, -level / rate)
-            newton.value[state, 0], newton.value[state, 1] = two_sum(high, error + best_low)
+                    newton.slack[first + action * width] = level + rate * excess[action]
     newton.wear = 1.0

@@ -1,8 +1,10 @@
 """The flow system of a dense model. Its Hessian is block tridiagonal over the layers."""
 
+import itertools
+
 import numpy as np
 
-from occupancy.jit import Indices, Vector, aligned, inline, kernel
+from occupancy.jit import Indices, Vector, inline, kernel
 from occupancy.jit.lanes import LANES, load, splat, store
 from occupancy.mdp.dynamics import Dynamics, row_span
 from occupancy.solvers.newton.blocks import add_product, add_rows, four_dots, invert
@@ -24,21 +26,20 @@ class DenseSystem(FlowSystem):
     gain: Vector
     weighted: Vector
     coupling: Vector
+    curvature: Vector  # if not empty, is added to the lower triangles of the diagonal blocks
 
     def __init__(self, packing: Packing) -> None:
-        widths = np.diff(packing.layer_start)
-        sizes = np.zeros((2, len(widths) + 1), np.int64)
-        sizes[0, 1:], sizes[1, 1:-1] = widths * widths, widths[:-1] * widths[1:]
+        widths = packing.widths.tolist()
+        squares, couplings = [width * width for width in widths], [a * b for a, b in itertools.pairwise([*widths, 0])]
+        n_squares, n_couplings, largest, n_actions = sum(squares), sum(couplings), max(squares), packing.n_actions
+        check_factor_size(n_squares + n_couplings * (n_actions + 1))
         self.packing = packing
-        self.square_start, self.coupling_start = sizes.cumsum(axis=1)
-        squares, couplings = int(self.square_start[-1]), int(self.coupling_start[-1])
-        check_factor_size(squares + couplings * (packing.n_actions + 1))
-        self.transitions = aligned(couplings * packing.n_actions)
-        self.inverse, self.gain = aligned(squares), aligned(couplings)
-        self.coupling = aligned(int(sizes.max()))
-        self.weighted = aligned(len(self.coupling) * packing.n_actions)
-        self.refactor_cost = 1 + squares / packing.n_slots / 6
-        self.work = self.refactor_cost * (couplings * packing.n_actions + 20 * packing.n_pairs)
+        self.square_start = np.array([0, *itertools.accumulate(squares)])
+        self.coupling_start = np.array([0, *itertools.accumulate(couplings)])
+        blocks = {"transitions": n_couplings * n_actions, "inverse": n_squares, "gain": n_couplings}
+        self.allocate(blocks | {"coupling": largest, "weighted": largest * n_actions, "curvature": 0})
+        self.refactor_cost = 1 + n_squares / packing.n_slots / 6
+        self.work = self.refactor_cost * (n_couplings * n_actions + 20 * packing.n_pairs)
 
     @kernel
     def expect(self, first: int, last: int, values: Vector, ahead: Vector) -> None:
@@ -65,6 +66,10 @@ class DenseSystem(FlowSystem):
             start, width, next_width = _extent(self, layer)
             block, next_block = self.square_start[layer], self.square_start[layer + 1]
             for row in range(width):
+                if len(self.curvature):
+                    for column in range(row + 1):
+                        at = block + row * width + column
+                        inverse[at] += self.curvature[at] * scale[start + column] * scale[start + row]
                 inverse[block + row * width + row] += 1.0
                 for column in range(row):
                     inverse[block + column * width + row] = inverse[block + row * width + column]
@@ -164,6 +169,7 @@ def load_row(system: DenseSystem, dynamics: Dynamics, layer: int, state: int, ac
 @kernel
 def load_transitions(system: DenseSystem, dynamics: Dynamics) -> None:
     """Copy all of a model's probabilities into the system's blocks."""
+    system.transitions[:] = 0.0
     for layer in range(len(dynamics.offsets) - 2):
         for state in range(dynamics.offsets[layer], dynamics.offsets[layer + 1]):
             if system.packing.slot_of[state] >= 0:

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from occupancy.jit import Table, inline, kernel
+from occupancy.jit import Table, inline, kernel, virtual
 from occupancy.solvers.newton.anchor import anchor, take_levels
 from occupancy.solvers.newton.polish import is_exact, measure, polish_step
-from occupancy.solvers.newton.search import follow_policy, search_step
-from occupancy.solvers.newton.state import FAILED, POLISH, SEARCH, SOLVED, UNIT, Newton
+from occupancy.solvers.newton.search import Searching
+from occupancy.solvers.newton.state import FAILED, POLISH, SEARCH, SOLVED, UNIT
 
 # x inherits k times the slack's relative error. This bound on their product keeps that under 1e-11.
 _MOST_WEAR = 5e4
@@ -16,17 +16,17 @@ _POLISH_RANGE = 0.8
 
 
 @inline
-def _is_worn(newton: Newton) -> bool:
-    return not 0 < newton.wear * newton.exponent < _MOST_WEAR
+def _is_worn(newton: Searching) -> bool:
+    return not 0 < newton.wear * newton.most_elastic < _MOST_WEAR
 
 
 @inline
-def _enter(newton: Newton, phase: int) -> None:
+def _enter(newton: Searching, phase: int) -> None:
     newton.phase, newton.residual = phase, np.inf
 
 
 @inline
-def _restart_on_path(newton: Newton) -> None:
+def _restart_on_path(newton: Searching) -> None:
     """Begin again with a sliver of the loss, to be grown in stages: slower, but hard to derail."""
     heaviest = 0.0
     for loss in newton.loss:
@@ -40,7 +40,7 @@ def _restart_on_path(newton: Newton) -> None:
 
 
 @inline
-def _count_iteration(newton: Newton) -> bool:
+def _count_iteration(newton: Searching) -> bool:
     if newton.iterations >= newton.max_iterations:
         newton.phase = FAILED
         return False
@@ -50,15 +50,15 @@ def _count_iteration(newton: Newton) -> bool:
 
 
 @inline
-def _search(newton: Newton) -> None:
+def _search(newton: Searching) -> None:
     if newton.residual == np.inf:
-        follow_policy(newton)
+        newton.follow_policy()
         if not newton.merit < np.inf:
             _restart_on_path(newton)
     elif newton.residual > newton.handover:
         if _count_iteration(newton):
             overdue = newton.stalls == 0 and newton.iterations > _DIRECT_ITERATIONS
-            if overdue or not search_step(newton):
+            if overdue or not newton.search_step():
                 _restart_on_path(newton)
             newton.factor_is_usable = False
     elif newton.stage < 1:
@@ -76,10 +76,19 @@ def _search(newton: Newton) -> None:
 
 
 @inline
-def _polish(newton: Newton) -> None:
+def _is_above_trickle(newton: Searching) -> bool:
+    if newton.least_mass > 0:
+        for slot in range(len(newton.source)):
+            if newton.source[slot] > 0 and newton.inflow[slot] < newton.least_mass:
+                return False
+    return True
+
+
+@inline
+def _polish(newton: Searching) -> None:
     residual = measure(newton)
     if is_exact(newton, residual):
-        newton.phase = SOLVED
+        newton.phase = SOLVED if _is_above_trickle(newton) else FAILED
         if newton.factor_age == 0:
             newton.fresh_iterations += (newton.iterations - newton.fresh_iterations) / 4
         newton.factor_waste = max(
@@ -94,31 +103,42 @@ def _polish(newton: Newton) -> None:
         _enter(newton, SEARCH)
 
 
-@kernel
-def advance(newton: Newton) -> int:
-    """Iterate until the solve ends or the budget is spent, and return the phase."""
-    while newton.phase >= SEARCH and newton.budget > 0:
-        newton.budget -= 1
-        if newton.residual == np.inf and _is_worn(newton):
-            anchor(newton)
-        if newton.phase == POLISH:
-            _polish(newton)
-        else:
-            _search(newton)
-    return newton.phase
+class Newton(Searching):
+    """The solver."""
+
+    @virtual
+    @kernel
+    def advance(self) -> int:
+        """Iterate until the solve ends or the budget is spent, and return the phase."""
+        for _ in range(self.budget):
+            if self.phase < SEARCH:
+                break
+            if self.residual == np.inf and _is_worn(self):
+                anchor(self)
+            if self.phase == POLISH:
+                _polish(self)
+            else:
+                _search(self)
+        return self.phase
 
 
 @kernel
 def publish(newton: Newton, x: Table, policy: Table) -> None:
-    """Write the rows of reachable states into (S, A) tables."""
-    packing, flow, reachable = newton.packing, newton.flow, newton.reachable
-    slot_of, first_pair, strides = packing.slot_of, packing.first_pair, packing.stride
-    for state in range(len(reachable)):
+    """Write the solution into (S, A) tables."""
+    packing, flow, reachable, available = newton.packing, newton.flow, newton.reachable, newton.dynamics.available
+    slot_of, first_pair, strides, n_actions = packing.slot_of, packing.first_pair, packing.stride, np.uint64(x.shape[1])
+    for state in range(np.uint64(len(reachable))):
+        mass = 0.0
         if reachable[state]:
-            first, stride = np.uint64(first_pair[slot_of[state]]), np.uint64(strides[slot_of[state]])
-            mass = 0.0
-            for action in range(np.uint64(x.shape[1])):
+            slot = np.uint64(slot_of[state])
+            first, stride = np.uint64(first_pair[slot]), np.uint64(strides[slot])
+            for action in range(n_actions):
                 mass += flow[first + action * stride]
-            for action in range(np.uint64(x.shape[1])):
+            for action in range(n_actions):
                 x[state, action] = flow[first + action * stride] * (1 / UNIT)
                 policy[state, action] = flow[first + action * stride] / mass
+        else:
+            for action in range(n_actions):
+                mass += available[state, action]
+            for action in range(n_actions):
+                x[state, action], policy[state, action] = 0.0, available[state, action] / mass

@@ -23,7 +23,7 @@ class Packing(Struct):
     stride: Indices
 
     def __init__(self, layout: Layout, kept: Flags) -> None:
-        widths = padded(np.add.reduceat(kept, layout.offsets[:-1], dtype=np.int64))
+        self.widths = widths = padded(np.add.reduceat(kept, layout.offsets[:-1], dtype=np.int64))
         self.n_actions, self.n_slots = layout.n_actions, int(widths.sum())
         self.n_pairs = self.n_slots * self.n_actions
         self.layer_start = np.concatenate(((0,), widths.cumsum()))

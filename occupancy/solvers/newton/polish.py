@@ -3,8 +3,15 @@
 import numpy as np
 
 from occupancy.jit import inline, kernel
-from occupancy.jit.lanes import LANES, exp2, larger, largest, load, log2, magnitude, splat, store
-from occupancy.solvers.newton.state import UNIT_EXPONENT, Newton, horizon_of, refactorise, solve_step
+from occupancy.jit.lanes import LANES, exp2, if_less, larger, largest, load, magnitude, splat, store
+from occupancy.solvers.newton.state import (
+    UNIT_EXPONENT,
+    NewtonState,
+    horizon_of,
+    refactorise,
+    take_logarithms,
+)
+from occupancy.solvers.newton.system import solve_scaled
 
 # The estimated relative error of x at which we stop. The promise is 1e-9.
 _TOLERANCE = 1e-10
@@ -13,13 +20,12 @@ _TINY = 1e-300
 
 
 @kernel
-def measure(newton: Newton) -> float:
+def measure(newton: NewtonState) -> float:
     """Set `flow` from the slack and `step` to each state's imbalance. Returns the worst relative one."""
-    packing, flow, slack, inflow = newton.packing, newton.flow, newton.slack, newton.inflow
-    exponent, n_actions, step = -newton.exponent, packing.n_actions, newton.step
+    packing, flow, inflow = newton.packing, newton.flow, newton.inflow
+    n_actions, step = packing.n_actions, newton.step
     # Two short loops overlap better in the processor than one long one.
-    for pair in range(0, len(flow), LANES):
-        store(flow, pair, log2(load(slack, pair)) * exponent)
+    take_logarithms(newton)
     for pair in range(0, len(flow), LANES):
         store(flow, pair, exp2(load(flow, pair), UNIT_EXPONENT))
     for slot in range(0, len(inflow), LANES):
@@ -38,7 +44,7 @@ def measure(newton: Newton) -> float:
 
 
 @inline
-def is_exact(newton: Newton, residual: float) -> bool:
+def is_exact(newton: NewtonState, residual: float) -> bool:
     """Whether an imbalance of `residual` leaves x within the tolerance."""
     horizon = horizon_of(newton)
     # Imbalances add up along the layers, and then again on the way back through V.
@@ -49,12 +55,12 @@ def is_exact(newton: Newton, residual: float) -> bool:
         return True
     # Rounding the slack and its logarithm leaves this much, which no step can remove.
     return (
-        newton.residual / 4 <= residual <= 8 * _EPSILON * (newton.exponent + 500) and newton.factor_age == 0
+        newton.residual / 4 <= residual <= 8 * _EPSILON * (newton.most_elastic + 500) and newton.factor_age == 0
     )
 
 
 @inline
-def _wants_new_factor(newton: Newton, residual: float) -> bool:
+def _wants_new_factor(newton: NewtonState, residual: float) -> bool:
     if not newton.factor_is_usable:
         return True
     if newton.residual == np.inf:
@@ -67,15 +73,15 @@ def _wants_new_factor(newton: Newton, residual: float) -> bool:
 
 
 @kernel
-def polish_step(newton: Newton, residual: float) -> bool:
+def polish_step(newton: NewtonState, residual: float) -> bool:
     """Take one step. Returns False, with the old slack in `previous`, if it was too long to trust."""
     packing, slack, previous, change = newton.packing, newton.slack, newton.previous, newton.change
     if _wants_new_factor(newton, residual):
         refactorise(newton)
-    solve_step(newton)
+    solve_scaled(newton.system, newton.step, newton.scale)
     newton.system.expect(0, horizon_of(newton), newton.step, change)
     longest, first_pair, strides = splat(0.0), packing.first_pair, packing.stride
-    step, n_actions = newton.step, packing.n_actions
+    step, n_actions, is_power, widest = newton.step, packing.n_actions, newton.link.is_power, splat(0.0)
     for slot in range(0, len(step), LANES):
         first, stride, own = first_pair[slot], strides[slot], load(step, slot)
         for action in range(n_actions):
@@ -83,8 +89,11 @@ def polish_step(newton: Newton, residual: float) -> bool:
             old, moved = load(slack, pair), load(change, pair) - own
             store(previous, pair, old)
             store(slack, pair, old + moved)
-            longest = larger(magnitude(moved) / old, longest)
+            share = magnitude(moved) / old
+            longest = larger(share, longest)
+            if not is_power:  # a pair without mass may change by any factor
+                widest = larger(if_less(0.0, load(newton.flow, pair), share * load(newton.elasticity, pair), share), widest)
     relative = largest(longest)
-    newton.residual, newton.step_size = residual, relative * newton.exponent
+    newton.residual, newton.step_size = residual, relative * newton.link.exponent if is_power else largest(widest)
     newton.wear = (newton.wear + 1) / (1 - relative)
-    return newton.step_size < 1.5
+    return newton.step_size < 1.5 and relative < 0.75

@@ -9,48 +9,85 @@ import math
 
 import numpy as np
 
-from occupancy.jit import kernel
+from occupancy.jit import inline, kernel, virtual
 from occupancy.jit.lanes import (
-    LANES, exp2, fma, if_less, larger, largest, load, log2, magnitude, smaller, splat, store, total,
+    LANES,
+    exp2,
+    fma,
+    if_less,
+    larger,
+    largest,
+    load,
+    log2,
+    magnitude,
+    smaller,
+    splat,
+    store,
+    total,
 )  # fmt: skip
-from occupancy.solvers.newton.state import UNIT_EXPONENT, Newton, copy, horizon_of, refactorise, solve_step
+from occupancy.solvers.newton.state import (
+    NO_MASS,
+    UNIT_EXPONENT,
+    NewtonState,
+    copy,
+    horizon_of,
+    refactorise,
+    take_logarithms,
+)  # fmt: skip
+from occupancy.solvers.newton.system import solve_scaled
 
-_NO_MASS = -1e300
 _LEVEL_FLOOR = 0.6
 _SHORTEST_STEP = 1e-4
 
 
-@kernel
-def follow_policy(newton: Newton) -> None:
-    """Set `flow` to the occupancy of the slack's policy, and measure each state's mismatch in bits."""
-    packing, flow, n_actions = newton.packing, newton.flow, newton.packing.n_actions
-    for pair in range(0, packing.n_pairs, LANES):
-        slack = load(newton.slack, pair)
-        store(flow, pair, if_less(slack, np.inf, log2(slack) * -newton.exponent, _NO_MASS))
-    copy(newton.source, newton.inflow)
-    squares = worst = splat(0.0)
-    for layer in range(horizon_of(newton)):
-        for slot in range(packing.layer_start[layer], packing.layer_start[layer + 1], LANES):
-            first, stride = packing.first_pair[slot], packing.stride[slot]
-            top, shares = splat(_NO_MASS), splat(0.0)
-            for action in range(n_actions):
-                top = larger(load(flow, first + action * stride), top)
-            for action in range(n_actions):
-                shares += exp2(load(flow, first + action * stride) - top, 0.0)
-            source = load(newton.source, slot)
-            true_top = log2(load(newton.inflow, slot) / shares) - UNIT_EXPONENT
-            mismatch = if_less(0.0, source, true_top - top, 0.0)
-            for action in range(n_actions):
-                pair = first + action * stride
-                store(flow, pair, exp2(load(flow, pair) + mismatch, UNIT_EXPONENT))
-            store(newton.mismatch, slot, mismatch)
-            squares, worst = fma(mismatch, mismatch, squares), larger(magnitude(mismatch), worst)
-        newton.system.spread(layer, layer + 1, flow, newton.inflow)
-    newton.merit, newton.residual = total(squares), largest(worst)
+class Searching(NewtonState):
+    """The search's kernels. They are virtual only so that their callers do not compile them again."""
+
+    @virtual
+    @kernel
+    def follow_policy(self) -> None:
+        """Set `flow` to the occupancy of the slack's policy, and measure each state's mismatch in bits."""
+        packing, flow, n_actions = self.packing, self.flow, self.packing.n_actions
+        take_logarithms(self)
+        copy(self.source, self.inflow)
+        squares = worst = splat(0.0)
+        for layer in range(horizon_of(self)):
+            for slot in range(packing.layer_start[layer], packing.layer_start[layer + 1], LANES):
+                first, stride = packing.first_pair[slot], packing.stride[slot]
+                top, shares = splat(NO_MASS), splat(0.0)
+                for action in range(n_actions):
+                    top = larger(load(flow, first + action * stride), top)
+                for action in range(n_actions):
+                    shares += exp2(load(flow, first + action * stride) - top, 0.0)
+                true_top = log2(load(self.inflow, slot) / shares) - UNIT_EXPONENT
+                is_live = load(self.source, slot)
+                mismatch = if_less(0.0, is_live, true_top - top, 0.0)
+                for action in range(n_actions):
+                    pair = first + action * stride
+                    store(flow, pair, if_less(0.0, is_live, exp2(load(flow, pair) - top + true_top, UNIT_EXPONENT), 0.0))
+                store(self.mismatch, slot, mismatch)
+                squares, worst = fma(mismatch, mismatch, squares), larger(magnitude(mismatch), worst)
+            self.system.spread(layer, layer + 1, flow, self.inflow)
+        self.merit, self.residual = total(squares), largest(worst)
+
+    @virtual
+    @kernel
+    def search_step(self) -> bool:
+        """Take one Newton step, halved until the mismatch falls. Returns False if the search has stalled."""
+        _find_direction(self)
+        merit, length = self.merit, 1.0
+        while length > _SHORTEST_STEP:
+            shrinkage = _try_step(self, length)
+            self.follow_policy()
+            if self.merit < merit * (1 - 1e-4 * length):
+                self.wear = (self.wear + 1) * shrinkage
+                return True
+            length /= 2
+        return False
 
 
-@kernel
-def _find_direction(newton: Newton) -> None:
+@inline
+def _find_direction(newton: NewtonState) -> None:
     """Set `step` to Newton's change of V."""
     packing, surplus = newton.packing, newton.change
     refactorise(newton)
@@ -61,12 +98,12 @@ def _find_direction(newton: Newton) -> None:
             pair = packing.first_pair[slot] + action * packing.stride[slot]
             store(surplus, pair, load(newton.flow, pair) * (0.0 - mismatch))
     newton.system.spread(0, horizon_of(newton), surplus, newton.step)
-    solve_step(newton)
+    solve_scaled(newton.system, newton.step, newton.scale)
     copy(newton.slack, newton.previous)
 
 
-@kernel
-def _try_step(newton: Newton, length: float) -> float:
+@inline
+def _try_step(newton: NewtonState, length: float) -> float:
     """Move `length` of the way along `step`, and return the largest factor by which a slack shrank.
 
     A state whose least slack would fall too far raises its V less, and the layers before it see that.
@@ -91,18 +128,3 @@ def _try_step(newton: Newton, length: float) -> float:
                 store(newton.slack, pair, slack)
                 shrinkage = larger(load(previous, pair) / slack, shrinkage)
     return largest(shrinkage)
-
-
-@kernel
-def search_step(newton: Newton) -> bool:
-    """Take one Newton step, halved until the mismatch falls. Returns False if the search has stalled."""
-    _find_direction(newton)
-    merit, length = newton.merit, 1.0
-    while length > _SHORTEST_STEP:
-        shrinkage = _try_step(newton, length)
-        follow_policy(newton)
-        if newton.merit < merit * (1 - 1e-4 * length):
-            newton.wear = (newton.wear + 1) * shrinkage
-            return True
-        length /= 2
-    return False

@@ -1,40 +1,47 @@
 """What the Newton solver carries from one iteration, and one episode, to the next.
 
-With k = alpha / (alpha - 1) and a multiplier V for each state, the optimum is x = slack ** -k, where
-slack(s, a) = alpha * eta * (L(s, a) + E[V(s')] - V(s)) > 0 and V balances every state's flow. We carry
-the slack and not V, because L and V grow during a run and their difference cancels.
+With a multiplier V for each state, x follows from slack(s, a) = rate * (L(s, a) + E[V(s')] - V(s)) > 0 as
+`polytope.link` describes, and the optimal V balances every state's flow. We carry the slack and not V,
+because L and V grow during a run and their difference cancels.
 """
+
+import math
 
 import numpy as np
 
-from occupancy.jit import Flags, Struct, Table, Vector, aligned, inline, kernel
-from occupancy.jit.lanes import LANES, if_less, load, root, splat, store
+from occupancy.jit import Flags, Struct, Table, Vector, inline, kernel
+from occupancy.jit.lanes import LANES, if_less, load, log2, root, splat, store
 from occupancy.mdp.dynamics import Dynamics
+from occupancy.polytope.link import Link, elasticity_at, log_x_at, slack_at
 from occupancy.solvers.newton.packing import Packing
 from occupancy.solvers.newton.system import FlowSystem
 
 # Masses are held in units of 2 ** -900, which puts the unused upper half of float64's range to work.
 UNIT_EXPONENT = 900.0
 UNIT = 2.0**UNIT_EXPONENT
-# The Hessian's weights are mass ** (1 + 1 / k), and must span no more than this many binary digits.
+# The Hessian's weights may span this many binary digits.
 _WEIGHT_RANGE = 1800.0
+NO_MASS = -1e300  # the logarithm of 0
 
+_WORK_BETWEEN_SIGNALS = 1e8  # about a tenth of a second
 MAX_ITERATIONS = 5000
 SOLVED, FAILED, SEARCH, POLISH = range(4)
 
-_PAIR_ARRAYS = ("loss", "loss_error", "slack", "previous", "change", "flow", "weight")
+_PAIR_ARRAYS = ("loss", "loss_error", "slack", "previous", "change", "flow", "weight", "elasticity")
 _SLOT_ARRAYS = ("source", "inflow", "step", "scale", "level", "mismatch")
 
 
-class Newton(Struct):
+class NewtonState(Struct):
     """A problem in packed order, and the progress made on it. Pairs that cannot be used have slack inf."""
 
     dynamics: Dynamics
     reachable: Flags
     packing: Packing
     system: FlowSystem
-    exponent: float  # k
-    rate: float  # alpha * eta
+    link: Link
+    most_elastic: float  # the largest -d ln x / d ln slack over the x that float64 holds
+    least_mass: float  # in units; below it the trickle would show
+    rate: float  # eta * link.gain
     max_iterations: int
 
     loss: Vector
@@ -44,22 +51,25 @@ class Newton(Struct):
     change: Vector
     flow: Vector  # x, in units
     weight: Vector
+    elasticity: Vector
     source: Vector  # the mass that starts at each slot; positive exactly where it is reachable
     inflow: Vector
     step: Vector
     scale: Vector
     level: Vector  # each state's least slack
     mismatch: Vector
-    value: Table  # V for every state, as a sum of two floats
+    value: Table  # V for every state, as the sum of two rows
+    scratch: Table  # three rows over the actions
 
     phase: int
-    budget: int  # iterations left before control returns to Python
+    budget: int  # iterations between two chances for Python to answer Ctrl-C
     iterations: int  # of this solve
     total_iterations: int
     factorisations: int
     factor_is_usable: bool
     factor_age: int  # in solves
     factor_waste: float  # iterations that a new factor would have saved
+    fresh_iterations: float  # what a solve takes when the factor is new
     wear: float  # a bound on the slack's accumulated relative error, in roundings
     residual: float  # inf at the start of a phase
     step_size: float  # the last step's largest relative change of x
@@ -68,69 +78,97 @@ class Newton(Struct):
     stage: float  # the share of the loss that the search has taken on
     growth: float  # of `stage`
     stalls: int
-    fresh_iterations: float  # what a solve takes when the factor is new
 
-    def __init__(self, dynamics: Dynamics, reachable: Flags, system: FlowSystem, exponent: float) -> None:
-        self.dynamics, self.reachable, self.system, self.exponent = dynamics, reachable, system, exponent
+    def __init__(self, dynamics: Dynamics, reachable: Flags, system: FlowSystem, link: Link) -> None:
+        self.dynamics, self.reachable, self.system, self.link = dynamics, reachable, system, link
         self.packing = packing = system.packing
-        for names, size in ((_PAIR_ARRAYS, packing.n_pairs), (_SLOT_ARRAYS, packing.n_slots)):
-            for name, array in zip(names, aligned(len(names) * size).reshape(-1, size), strict=True):
-                setattr(self, name, array)
-        self.value = np.zeros((len(reachable), 2))
-        self.max_iterations = MAX_ITERATIONS
+        self.allocate(dict.fromkeys(_PAIR_ARRAYS, packing.n_pairs) | dict.fromkeys(_SLOT_ARRAYS, packing.n_slots))
+        self.value, self.scratch = np.zeros((2, len(reachable))), np.zeros((3, packing.n_actions))
+        self.max_iterations, self.budget = MAX_ITERATIONS, 1 + int(_WORK_BETWEEN_SIGNALS / system.work)
         reset(self)
 
 
 @inline
-def begin(newton: Newton, phase: int) -> None:
+def begin(newton: NewtonState, phase: int) -> None:
     """Start a new solve in the given phase. If `wear` is high, it starts from `level`, else from `slack`."""
     newton.phase, newton.iterations, newton.residual = phase, 0, np.inf
     newton.handover, newton.stage, newton.stalls = 0.5, 1.0, 0
 
 
+@inline
+def _log_trickle(link: Link) -> float:
+    """The logarithm of the least x whose weight in the Hessian is within range."""
+    floor = -_WEIGHT_RANGE * math.log(2)
+    if link.is_power:
+        return floor / (1 + 1 / link.exponent)
+    low, high = floor, 0.0
+    while high - low > 1:
+        middle = (low + high) / 2
+        if middle - math.log(link.gain * link.regulariser.bend(middle)) > floor:
+            high = middle
+        else:
+            low = middle
+    return high
+
+
 @kernel
-def reset(newton: Newton) -> None:
-    """Prepare to solve from `level`, on the model as it now is."""
-    # A trickle of at most 1e-361 enters every reachable state, so that no state's mass underflows.
-    # It is too small to show in any x that float64 can hold.
-    trickle = 2.0 ** (UNIT_EXPONENT - _WEIGHT_RANGE / (1.0 + 1.0 / newton.exponent))
-    initial = newton.dynamics.initial
+def reset(newton: NewtonState) -> None:
+    """Prepare to solve from `level`, on the model and the link as they now are."""
+    # A trickle enters every reachable state, so that no state's mass underflows. It is below 1e-361 for the
+    # Tsallis regulariser, too small to show in any x. Where it is not, a solve that gets near it fails.
+    link, initial, log_trickle = newton.link, newton.dynamics.initial, _log_trickle(newton.link)
+    trickle = math.exp(log_trickle + UNIT_EXPONENT * math.log(2))
+    newton.least_mass = trickle * 1e15 if log_trickle > -800 else 0.0
     newton.source[:] = 0.0
     for state in range(len(newton.reachable)):
         if newton.reachable[state]:
             mass = initial[state] * UNIT if state < len(initial) else 0.0
             newton.source[newton.packing.slot_of[state]] = mass + trickle
-    newton.slack[:] = np.inf
+    newton.most_elastic = link.exponent
+    for log_x in (-3.0, -10.0, -30.0, -100.0, -300.0, -690.0):
+        newton.most_elastic = max(newton.most_elastic, elasticity_at(link, log_x, slack_at(link, log_x)))
+    newton.slack[:], newton.elasticity[:] = np.inf, link.exponent
     newton.factor_is_usable, newton.wear, newton.fresh_iterations = False, np.inf, 0.0
     begin(newton, SEARCH)
 
 
+@inline
+def take_logarithms(newton: NewtonState) -> None:
+    """Set `flow` to log2 of the x that the slack stands for."""
+    link, flow, slack = newton.link, newton.flow, newton.slack
+    if link.is_power:
+        exponent = -link.exponent
+        for pair in range(0, len(flow), LANES):
+            slacks = load(slack, pair)
+            store(flow, pair, if_less(slacks, np.inf, log2(slacks) * exponent, NO_MASS))
+        return
+    for pair in range(len(flow)):
+        log_x = log_x_at(link, slack[pair])
+        flow[pair] = max(log_x / math.log(2), NO_MASS)
+        newton.elasticity[pair] = elasticity_at(link, log_x, slack[pair]) if log_x > -np.inf else 0.0
+
+
 @kernel
-def refactorise(newton: Newton) -> None:
+def refactorise(newton: NewtonState) -> None:
     """Factorise the dual Hessian at the current flow and slack."""
-    packing, flow, slack, weight = newton.packing, newton.flow, newton.slack, newton.weight
-    for slot in range(0, packing.n_slots, LANES):
-        pair, own = packing.first_pair[slot], splat(0.0)
-        for _ in range(packing.n_actions):
-            weights = load(flow, pair) / load(slack, pair) * newton.exponent
-            store(weight, pair, weights)
-            own += weights
-            pair += packing.stride[slot]
-        store(newton.scale, slot, if_less(0.0, own, 1.0 / root(own), 0.0))
-    newton.system.factorise(weight, newton.scale)
+    flow, slack, weight, elasticity = newton.flow, newton.slack, newton.weight, newton.elasticity
+    for pair in range(0, len(flow), LANES):
+        store(weight, pair, load(flow, pair) * (load(elasticity, pair) / load(slack, pair)))
+    factorise_weights(newton)
     newton.factorisations += 1
     newton.factor_is_usable, newton.factor_age, newton.factor_waste = True, 0, 0.0
 
 
-@inline
-def solve_step(newton: Newton) -> None:
-    """Turn the flow imbalance in `step` into the change of V that removes it to first order."""
-    step, scale = newton.step, newton.scale
-    for slot in range(0, len(step), LANES):
-        store(step, slot, load(step, slot) * load(scale, slot))
-    newton.system.solve(step)
-    for slot in range(0, len(step), LANES):
-        store(step, slot, load(step, slot) * load(scale, slot))
+@kernel
+def factorise_weights(newton: NewtonState) -> None:
+    """Factorise the dual Hessian that has `weight` on the pairs."""
+    packing = newton.packing
+    for slot in range(0, packing.n_slots, LANES):
+        own = splat(0.0)
+        for action in range(packing.n_actions):
+            own += load(newton.weight, packing.first_pair[slot] + action * packing.stride[slot])
+        store(newton.scale, slot, if_less(0.0, own, 1.0 / root(own), 0.0))
+    newton.system.factorise(newton.weight, newton.scale)
 
 
 @inline
@@ -141,6 +179,6 @@ def copy(source: Vector, target: Vector) -> None:
 
 
 @inline
-def horizon_of(newton: Newton) -> int:
+def horizon_of(newton: NewtonState) -> int:
     """The number of layers."""
     return len(newton.packing.layer_start) - 1

@@ -1,7 +1,8 @@
 """The linear algebra that Newton's method needs from a model, dense or sparse."""
 
 from occupancy.errors import TooLargeError
-from occupancy.jit import Struct, Vector, virtual
+from occupancy.jit import Struct, Vector, inline, virtual
+from occupancy.jit.lanes import LANES, load, store
 from occupancy.solvers.newton.packing import Packing
 
 MAX_FACTOR_ENTRIES = 250_000_000
@@ -41,3 +42,13 @@ class FlowSystem(Struct):
     def solve(self, vector: Vector) -> None:
         """Apply the inverse of the factorised matrix in place."""
         raise NotImplementedError
+
+
+@inline
+def solve_scaled(system: FlowSystem, vector: Vector, scale: Vector) -> None:
+    """Turn a flow imbalance into the change of V that removes it to first order."""
+    for slot in range(0, len(vector), LANES):
+        store(vector, slot, load(vector, slot) * load(scale, slot))
+    system.solve(vector)
+    for slot in range(0, len(vector), LANES):
+        store(vector, slot, load(vector, slot) * load(scale, slot))

@@ -1,0 +1,118 @@
+"""Routing problems from networkx graphs, and models as graphs."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+
+from occupancy.environments.environment import Environment
+from occupancy.environments.noise import Noise, Pareto, Proportional
+from occupancy.errors import real, whole
+from occupancy.mdp.layered import LayeredMDP, checked_policy
+from occupancy.mdp.layout import check_size
+from occupancy.mdp.stationary import StationaryMDP
+
+
+class Routing(Environment):
+    """State h * len(nodes) + i is nodes[i] after h hops, and its action a leads to next_nodes[i][a]."""
+
+    nodes: list[Hashable]
+    next_nodes: list[list[Hashable]]
+
+    def route(self, policy: ArrayLike) -> list[Hashable]:
+        """The nodes passed by always taking the policy's likeliest action, from the source to the target."""
+        actions = checked_policy(self.mdp.layout, policy).argmax(axis=1).reshape(self.mdp.horizon, -1)
+        path = [self.nodes[0]]
+        for choices in actions:
+            if path[-1] != self.nodes[-1]:
+                index = self.nodes.index(path[-1])
+                path.append(self.next_nodes[index][choices[index]])
+        return path
+
+
+def from_graph(
+    graph: Any,
+    source: Hashable,
+    target: Hashable,
+    horizon: int | None = None,
+    weight: str | None = "weight",
+    tail: float | None = 1.7,
+    noise: Noise | None = None,
+) -> Routing:
+    """Route from `source` to `target` in at most `horizon` hops, at the least total delay.
+
+    An edge's mean delay is its attribute `weight`, or 1 if that is None. Delays are Pareto with shape `tail`,
+    or exact if that is None; `noise` replaces them with any other law. Nodes and edges from which the target
+    cannot be reached in time are left out. The default horizon has two hops to spare on the quickest route.
+    """
+    import networkx as nx
+
+    for name, node in (("source", source), ("target", target)):
+        if node not in graph:
+            raise ValueError(f"the {name} {node!r} is not in the graph")
+    if source == target:
+        raise ValueError(f"the source and the target are both {source!r}")
+    directed = graph.to_directed(as_view=True)
+    edges = [(tail_node, head, _delay(tail_node, head, data, weight)) for tail_node, head, data in directed.edges(data=True)]
+    hops = nx.shortest_path_length(directed, target=target)
+    if source not in hops:
+        raise ValueError(f"no path leads from {source!r} to {target!r}")
+    if horizon is None:
+        horizon = len(nx.shortest_path(directed, source, target, weight)) + 1
+    horizon = whole(f"the horizon from {source!r} to {target!r}", horizon, least=hops[source])
+    nodes = [source, *(node for node in graph if node in hops and node not in (source, target)), target]
+    ways: dict[Hashable, list[tuple[Hashable, float]]] = {node: [] for node in nodes} | {target: [(target, 0.0)]}
+    for tail_node, head, delay in edges:
+        if tail_node in hops and head in hops and tail_node != target:
+            ways[tail_node].append((head, delay))
+    index, n_actions = {node: number for number, node in enumerate(nodes)}, max(map(len, ways.values()))
+    check_size(horizon * len(nodes), n_actions)
+    heads, delays = np.zeros((len(nodes), n_actions), int), np.zeros((len(nodes), n_actions))
+    hops_after = np.full(heads.shape, np.inf)
+    for node, options in ways.items():
+        for action, (head, delay) in enumerate(options):
+            heads[index[node], action], delays[index[node], action], hops_after[index[node], action] = index[head], delay, hops[head]
+    # A node that is too far away at some step is never visited then, but still needs an action.
+    allowed = np.maximum(np.arange(horizon)[::-1, None], hops_after.min(axis=1))
+    available = (hops_after <= allowed[:, :, None]).reshape(-1, n_actions)
+    moves = sparse.csr_array((np.ones(heads.size), heads.ravel(), np.arange(heads.size + 1)), (heads.size, len(nodes)))
+    mdp = LayeredMDP([moves] * (horizon - 1), np.arange(len(nodes)) == 0, n_actions, available)
+    if noise is None and tail is not None:
+        noise = Proportional(Pareto(tail, 1 - 1 / real("tail", tail, above=1)))
+    env = Routing(mdp, np.tile(delays, (horizon, 1)), noise)
+    env.nodes, env.next_nodes = nodes, [[head for head, _ in ways[node]] for node in nodes]
+    return env
+
+
+def _delay(tail: Hashable, head: Hashable, data: dict[str, Any], weight: str | None) -> float:
+    if weight is None:
+        return 1.0
+    if weight not in data:
+        raise ValueError(f"the edge ({tail!r}, {head!r}) has no {weight!r}; pass weight=None to count hops")
+    return real(f"the {weight} of the edge ({tail!r}, {head!r})", data[weight], least=0)
+
+
+def to_graph(model: LayeredMDP | StationaryMDP | Environment) -> Any:
+    """A `networkx.MultiDiGraph` over the states. Each edge's key is its action, and it has a `probability`.
+
+    Nodes have their `layer` and `initial` probability. From an environment, each node also has `mean_loss`,
+    a dict over its available actions.
+    """
+    import networkx as nx
+
+    mdp = model.mdp if isinstance(model, Environment) else model
+    layout, graph, is_layered = mdp.layout, nx.MultiDiGraph(), isinstance(mdp, LayeredMDP)
+    for state, layer in enumerate(np.arange(layout.horizon).repeat(layout.widths).tolist()):
+        graph.add_node(state, layer=layer, initial=0.0 if layer else float(layout.initial[state]))
+        if isinstance(model, Environment):
+            actions = np.flatnonzero(layout.available[state]).tolist()
+            graph.nodes[state]["mean_loss"] = {action: float(model.mean_loss[state, action]) for action in actions}
+    for layer, table in enumerate(mdp.transitions if is_layered else [mdp.transitions]):
+        entries = table.tocoo()
+        states, actions = np.divmod(entries.row, layout.n_actions)
+        columns = (states + layout.offsets[layer], entries.col + layout.offsets[layer + is_layered], actions, entries.data)
+        rows = zip(*(column.tolist() for column in columns), strict=True)
+        graph.add_edges_from((state, successor, action, {"probability": p}) for state, successor, action, p in rows)
+    return graph

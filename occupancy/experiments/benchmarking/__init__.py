@@ -1,0 +1,1 @@
+"""Timing solvers, with success judged by the certificate."""

@@ -1,0 +1,86 @@
+"""Solvers as the benchmark drives them, each with what it can prepare once taken out of its solves.
+
+A contender is a function of a problem that returns another, which solves problems on the same polytope.
+"""
+
+import functools
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+from occupancy.errors import SolverError
+from occupancy.solvers.conic import (
+    clarabel_cost,
+    clarabel_solver,
+    cvxpy_model,
+    formulate,
+    shifted_cost,
+    solution_from,
+)  # fmt: skip
+from occupancy.solvers.solve import solve
+
+Step = Callable[[Any], Any]
+
+
+def _newton(first: Any) -> Step:
+    last = [None]
+
+    def step(problem: Any) -> Any:
+        solution = solve(problem, warm_start=last.pop())
+        last.append(solution)  # type: ignore[arg-type]
+        return solution
+
+    return step
+
+
+def _clarabel(first: Any, accepted: tuple[str, ...] = ("Solved",), **options: Any) -> Step:
+    program = formulate(first)
+    solver = clarabel_solver(program, max_threads=1, presolve_enable=False, **options)
+
+    def step(problem: Any) -> Any:
+        if problem is not first:
+            solver.update(q=clarabel_cost(program, shifted_cost(problem)[program.free]))
+        result = solver.solve()
+        if str(result.status) not in accepted:
+            raise SolverError(f"Clarabel stopped with {result.status}")
+        return solution_from(problem, program, result.x[: len(program.cost)])
+
+    return step
+
+
+def _through_cvxpy(first: Any, solver: str, **options: Any) -> Step:
+    import cvxpy as cp
+
+    program = formulate(first)
+    cost = cp.Parameter(len(program.cost), value=program.cost)
+    model, z = cvxpy_model(program, cost, power_cones=solver != "ECOS")
+
+    def step(problem: Any) -> Any:
+        cost.value = shifted_cost(problem)[program.free]
+        with warnings.catch_warnings(action="ignore"):
+            model.solve(solver=solver, warm_start=True, **options)
+        if model.status != cp.OPTIMAL:
+            raise SolverError(f"{solver} stopped with {model.status}")
+        return solution_from(problem, program, z.value)
+
+    with warnings.catch_warnings(action="ignore"):
+        model.get_problem_data(solver)  # compiles the parametrised program once
+    return step
+
+
+_TIGHT = dict.fromkeys(("tol_gap_abs", "tol_gap_rel", "tol_feas"), 1e-13)
+CONTENDERS: dict[str, Callable[[Any], Step]] = {
+    "newton": _newton,
+    "clarabel": _clarabel,
+    "clarabel-tight": functools.partial(_clarabel, accepted=("Solved", "AlmostSolved"), **_TIGHT),
+    "cvxpy": functools.partial(_through_cvxpy, solver="CLARABEL", max_threads=1),
+    "scs": functools.partial(_through_cvxpy, solver="SCS", eps_abs=1e-7, eps_rel=1e-7, max_iters=20_000),
+    "ecos": functools.partial(_through_cvxpy, solver="ECOS"),
+}
+
+
+def contender(solver: Any) -> Callable[[Any], Step]:
+    """A built-in's name, an object whose `prepare` is a contender, or a plain solver."""
+    if isinstance(solver, str):
+        return CONTENDERS[solver]
+    return getattr(solver, "prepare", lambda first: solver)
