@@ -69,7 +69,7 @@ def _ftrl(core: FTRLCore) -> _Plan:
     for name in ("loss", "loss_error", "slack", "flow", "weight"):
         yield _Field(name, newton, name, pairs)
     yield from _plain(newton, "rate", "wear", "total_iterations", "factorisations")
-    yield from _plain(newton, "factor_is_usable", "factor_age", "factor_waste", "fresh_iterations")
+    yield from _plain(newton, "factor_is_usable", "factor_age", "factor_steps", "factor_total", "recent_steps")
     yield lambda: factorise_weights(newton)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from occupancy.errors import SolverError, real
-from occupancy.jit import Table, Vector
+from occupancy.jit import Mask, Table, Vector
 from occupancy.mdp.inputs import frozen, numbers
 from occupancy.polytope.confidence import ConfidenceSet
 from occupancy.polytope.polytope import Polytope
@@ -40,9 +40,10 @@ class Problem:
         self.loss: Table = frozen(polytope.layout.table("loss", loss))
         self.eta = real("eta", eta, above=0)
 
-    def objective(self, x: Table) -> float:
+    def objective(self, x: Table, support: Mask | None = None) -> float:
         """The value of the objective at a non-negative (S, A) array, over the pairs that can be visited."""
-        return float(np.vdot(x, self.loss)) + self.regulariser(x[self.polytope.support]) / self.eta
+        visited = x[self.polytope.support if support is None else support]
+        return float(np.vdot(x, self.loss)) + self.regulariser(visited) / self.eta
 
     def solution(self, x: ArrayLike, iterations: int = 0, q: Vector | None = None) -> Solution:
         """Wrap a solver's x. Negative entries stay in x, and count as 0 in the policy and the objective."""

@@ -46,8 +46,7 @@ class Regulariser(Struct):
 
     def __call__(self, x: Table) -> float:
         """The sum over the entries of a non-negative array."""
-        with np.errstate(divide="ignore"):
-            return float(np.sum(self.value(x)))
+        return float(self.value(x).sum())
 
     def __add__(self, other: "Regulariser") -> "Regulariser":
         return Sum(self, other) if isinstance(other, Regulariser) else NotImplemented
@@ -110,7 +109,8 @@ class LogBarrier(Regulariser):
         self.power_law = 1.0
 
     def value(self, x: Any) -> Any:
-        return -np.log(x)
+        with np.errstate(divide="ignore"):
+            return -np.log(x)
 
     @kernel
     def slope(self, log_x: float) -> float:

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from occupancy.jit import Indices, Links, Struct, Vector, kernel
+from occupancy.jit import Flags, Indices, Links, Struct, Vector, inline, kernel
+from occupancy.jit.lanes import LANES, fma, load, repeat, splat, store
 from occupancy.solvers.newton.system import MAX_FACTOR_ENTRIES, check_factor_size
 
 
@@ -29,13 +30,15 @@ class Cholesky(Struct):
     inverse_pivot: Vector
     cursor: Indices
     scratch: Vector
+    sums: Vector
+    joins_next: Flags  # the column's rows are the next column and that column's rows
 
     def __init__(self, terms: Any) -> None:
         size = terms.shape[1]
+        check_factor_size(float(np.diff(terms.indptr).max()) ** 2)  # one row alone fills a whole block
         pattern = sparse.csr_array((np.ones(terms.nnz, np.float32), terms.indices, terms.indptr), terms.shape)
         gram = sparse.csr_array(pattern.T @ pattern)
-        candidates = [_Elimination(gram, order) for order in (np.arange(size), _minimum_degree(gram))]
-        chosen = min(candidates, key=lambda candidate: candidate.work)
+        chosen = _Elimination(gram, _minimum_degree(gram))
         check_factor_size(chosen.n_entries)
         self.work, self.order = chosen.work, chosen.order.astype(np.uint32)
         by_column = sparse.csc_array(terms)[:, chosen.order]
@@ -47,7 +50,8 @@ class Cholesky(Struct):
         self.row_column = np.empty(chosen.n_entries, np.uint32)
         self.cursor = self.column_start[:-1].copy()
         _list_entries(self, chosen)
-        self.entry = np.empty(chosen.n_entries)
+        self.entry, self.sums = np.zeros(chosen.n_entries + 2 * LANES), np.zeros(size + 2 * LANES)
+        self.joins_next = (chosen.parent == np.arange(1, size + 1)) & (np.diff(chosen.counts, append=0) == -1)
         self.inverse_pivot, self.scratch = np.empty(size), np.zeros(size)
 
 
@@ -122,6 +126,31 @@ def _list_entries(factor: Cholesky, tree: _Elimination) -> None:
         factor.row_start[row + 1] = n_entries
 
 
+@inline
+def _subtract_columns(factor: Cholesky, first: int, end: int) -> None:
+    """Take earlier columns, which have the same rows from here down, out of the current one."""
+    entry, entry_row, cursor, scratch, sums = factor.entry, factor.entry_row, factor.cursor, factor.scratch, factor.sums
+    start, length = cursor[first], factor.column_start[first + 1] - cursor[first]
+    if end - first == 1:
+        multiple = entry[start]
+        for at in range(np.uint64(start), np.uint64(start + length)):
+            scratch[entry_row[at]] -= multiple * entry[at]
+    else:
+        # Summed in lanes, so that the slow scattering happens once for all of them.
+        for at in range(0, length, 2 * LANES):
+            low = high = splat(0.0)
+            for column in range(np.uint64(first), np.uint64(end)):
+                multiples = repeat(entry, cursor[column])
+                low = fma(multiples, load(entry, cursor[column] + at), low)
+                high = fma(multiples, load(entry, cursor[column] + at + LANES), high)
+            store(sums, at, low)
+            store(sums, at + LANES, high)
+        for at in range(np.uint64(length)):
+            scratch[entry_row[np.uint64(start) + at]] -= sums[at]
+    for column in range(np.uint64(first), np.uint64(end)):
+        cursor[column] += 1
+
+
 @kernel
 def factorise_gram(factor: Cholesky, weight: Vector, scale: Vector) -> None:
     """Left-looking factorisation. A column whose scale is 0 is treated as one of the identity."""
@@ -137,12 +166,13 @@ def factorise_gram(factor: Cholesky, weight: Vector, scale: Vector) -> None:
                 row = term_column[at]
                 if row >= column:
                     scratch[row] += multiple * term_value[at] * scale[order[row]]
-        for link in range(factor.row_start[column], factor.row_start[column + 1]):
-            earlier = factor.row_column[link]
-            multiple = entry[cursor[earlier]]
-            for at in range(np.uint64(cursor[earlier]), np.uint64(column_start[earlier + 1])):
-                scratch[entry_row[at]] -= multiple * entry[at]
-            cursor[earlier] += 1
+        link, end = factor.row_start[column], factor.row_start[column + 1]
+        while link < end:
+            first = last = np.int64(factor.row_column[link])
+            link += 1
+            while link < end and factor.joins_next[last] and factor.row_column[link] == last + 1:
+                link, last = link + 1, last + 1
+            _subtract_columns(factor, first, last + 1)
         inverse = 1.0 / np.sqrt(scratch[column]) if scale[order[column]] > 0 else 1.0
         factor.inverse_pivot[column], cursor[column] = inverse, column_start[column]
         for at in range(np.uint64(column_start[column]), np.uint64(column_start[column + 1])):

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 
 from occupancy.jit import Indices, Vector, inline, kernel
-from occupancy.jit.lanes import LANES, load, splat, store
+from occupancy.jit.lanes import LANES, fma, load, splat, store, total
 from occupancy.mdp.dynamics import Dynamics, row_span
 from occupancy.solvers.newton.blocks import add_product, add_rows, four_dots, invert
 from occupancy.solvers.newton.packing import Packing, pair_of
@@ -175,3 +175,7 @@ def load_transitions(system: DenseSystem, dynamics: Dynamics) -> None:
             if system.packing.slot_of[state] >= 0:
                 for action in range(system.packing.n_actions):
                     load_row(system, dynamics, layer, state, action)
+    squares = splat(0.0)
+    for at in range(0, len(system.transitions), LANES):
+        squares = fma(load(system.transitions, at), load(system.transitions, at), squares)
+    system.is_well_mixed = total(squares) < 0.2 * system.packing.layer_start[-2] * system.packing.n_actions

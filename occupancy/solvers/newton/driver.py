@@ -4,7 +4,7 @@ import numpy as np
 
 from occupancy.jit import Table, inline, kernel, virtual
 from occupancy.solvers.newton.anchor import anchor, take_levels
-from occupancy.solvers.newton.polish import is_exact, measure, polish_step
+from occupancy.solvers.newton.polish import is_exact, measure, note_solve, polish_step
 from occupancy.solvers.newton.search import Searching
 from occupancy.solvers.newton.state import FAILED, POLISH, SEARCH, SOLVED, UNIT
 
@@ -12,7 +12,7 @@ from occupancy.solvers.newton.state import FAILED, POLISH, SEARCH, SOLVED, UNIT
 _MOST_WEAR = 5e4
 _DIRECT_ITERATIONS = 40
 _MOST_STALLS = 6
-_POLISH_RANGE = 0.8
+_POLISH_RANGE = 1.2
 
 
 @inline
@@ -60,7 +60,7 @@ def _search(newton: Searching) -> None:
             overdue = newton.stalls == 0 and newton.iterations > _DIRECT_ITERATIONS
             if overdue or not newton.search_step():
                 _restart_on_path(newton)
-            newton.factor_is_usable = False
+            newton.factor_steps = 2  # a polishing step with this factor is no longer a true Newton step
     elif newton.stage < 1:
         # Scaling the slack with the loss keeps the policy.
         stage = min(1.0, newton.stage * newton.growth)
@@ -89,13 +89,8 @@ def _polish(newton: Searching) -> None:
     residual = measure(newton)
     if is_exact(newton, residual):
         newton.phase = SOLVED if _is_above_trickle(newton) else FAILED
-        if newton.factor_age == 0:
-            newton.fresh_iterations += (newton.iterations - newton.fresh_iterations) / 4
-        newton.factor_waste = max(
-            0.0, newton.factor_waste + newton.iterations - newton.fresh_iterations + 0.25
-        )
-        newton.factor_age += 1
-    elif not residual < _POLISH_RANGE or (residual > max(newton.residual, 1e-3) and newton.factor_age == 0):
+        note_solve(newton)
+    elif not residual < _POLISH_RANGE or (residual > max(newton.residual, 1e-3) and newton.factor_steps == 1):
         _enter(newton, SEARCH)
     elif _count_iteration(newton) and not polish_step(newton, residual):
         take_levels(newton, newton.previous)

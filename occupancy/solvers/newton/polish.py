@@ -3,7 +3,7 @@
 import numpy as np
 
 from occupancy.jit import inline, kernel
-from occupancy.jit.lanes import LANES, exp2, if_less, larger, largest, load, magnitude, splat, store
+from occupancy.jit.lanes import LANES, exp2, fma, if_less, larger, largest, load, magnitude, splat, store
 from occupancy.solvers.newton.state import (
     UNIT_EXPONENT,
     NewtonState,
@@ -53,23 +53,46 @@ def is_exact(newton: NewtonState, residual: float) -> bool:
         amplification = max(horizon, newton.step_size / newton.residual)
     if residual * amplification <= _TOLERANCE:
         return True
-    # Rounding the slack and its logarithm leaves this much, which no step can remove.
-    return (
-        newton.residual / 4 <= residual <= 8 * _EPSILON * (newton.most_elastic + 500) and newton.factor_age == 0
-    )
+    # If a true Newton step gained nothing, what is left comes from rounding the slack and its logarithm.
+    is_small = residual <= 8 * _EPSILON * (newton.most_elastic + 500)
+    return is_small and newton.factor_steps == 1 and residual >= newton.residual / 4
+
+
+@inline
+def note_solve(newton: NewtonState) -> None:
+    """Keep the figures by which a factor is retired."""
+    newton.factor_age += 1
+    newton.recent_steps += (newton.iterations - newton.recent_steps) * min(1.0, 6 / (newton.factor_age + 4))
+    newton.factor_total += newton.iterations
 
 
 @inline
 def _wants_new_factor(newton: NewtonState, residual: float) -> bool:
     if not newton.factor_is_usable:
         return True
-    if newton.residual == np.inf:
+    if newton.residual == np.inf:  # one step closer, a new factor will be better
         return False
     cost, contraction = newton.system.refactor_cost, residual / newton.residual
-    if newton.factor_waste > cost or contraction > 0.25:
+    # The best time to renew is when a solve costs more than the factor's average so far, its own cost included.
+    if newton.recent_steps * newton.factor_age > newton.factor_total + cost:
         return True
-    remaining = np.log(_TOLERANCE / horizon_of(newton) / residual) / np.log(contraction)
-    return remaining > cost + 4
+    if contraction < 0.005:
+        return False
+    if residual > 1e-2 or residual < 1e-11:  # there curvature, or rounding, sets the pace as much as the factor does
+        return contraction > 0.5
+    return contraction ** (cost + 4) * residual * horizon_of(newton) > _TOLERANCE
+
+
+@inline
+def _local_correction(newton: NewtonState) -> None:
+    """Set `mismatch` to what an old factor misses of each state's own response to its imbalance."""
+    packing, flow, slack, elasticity = newton.packing, newton.flow, newton.slack, newton.elasticity
+    for slot in range(0, packing.n_slots, LANES):
+        own, scale = splat(_TINY), load(newton.scale, slot)
+        for action in range(packing.n_actions):
+            pair = packing.first_pair[slot] + action * packing.stride[slot]
+            own = fma(load(flow, pair), load(elasticity, pair) / load(slack, pair), own)
+        store(newton.mismatch, slot, load(newton.step, slot) * (1.0 / own - scale * scale))
 
 
 @kernel
@@ -78,7 +101,14 @@ def polish_step(newton: NewtonState, residual: float) -> bool:
     packing, slack, previous, change = newton.packing, newton.slack, newton.previous, newton.change
     if _wants_new_factor(newton, residual):
         refactorise(newton)
+    corrects = newton.system.is_well_mixed and newton.factor_steps > 0
+    if corrects:
+        _local_correction(newton)
     solve_scaled(newton.system, newton.step, newton.scale)
+    newton.factor_steps += 1
+    if corrects:
+        for slot in range(0, packing.n_slots, LANES):
+            store(newton.step, slot, load(newton.step, slot) + load(newton.mismatch, slot))
     newton.system.expect(0, horizon_of(newton), newton.step, change)
     longest, first_pair, strides = splat(0.0), packing.first_pair, packing.stride
     step, n_actions, is_power, widest = newton.step, packing.n_actions, newton.link.is_power, splat(0.0)
@@ -96,4 +126,4 @@ def polish_step(newton: NewtonState, residual: float) -> bool:
     relative = largest(longest)
     newton.residual, newton.step_size = residual, relative * newton.link.exponent if is_power else largest(widest)
     newton.wear = (newton.wear + 1) / (1 - relative)
-    return newton.step_size < 1.5 and relative < 0.75
+    return newton.step_size < 2.5 and relative < 0.75

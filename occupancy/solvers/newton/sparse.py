@@ -32,7 +32,7 @@ class SparseSystem(FlowSystem):
         entering = sparse.csr_array((self.probability, self.successor, self.row_start), shape)
         self.factor = Cholesky(sparse.csc_array(own, shape).tocsr() - entering)
         passes = 2 * (len(self.successor) + len(self.factor.entry)) + 4 * packing.n_pairs
-        self.refactor_cost = 1 + self.factor.work / passes
+        self.refactor_cost = 3 + self.factor.work / passes / 4
         self.work = self.refactor_cost * passes
 
     @kernel

@@ -68,8 +68,9 @@ class NewtonState(Struct):
     factorisations: int
     factor_is_usable: bool
     factor_age: int  # in solves
-    factor_waste: float  # iterations that a new factor would have saved
-    fresh_iterations: float  # what a solve takes when the factor is new
+    factor_steps: int  # taken with it
+    factor_total: int  # iterations of the solves that used it
+    recent_steps: float  # a moving average of the iterations in a solve
     wear: float  # a bound on the slack's accumulated relative error, in roundings
     residual: float  # inf at the start of a phase
     step_size: float  # the last step's largest relative change of x
@@ -128,7 +129,7 @@ def reset(newton: NewtonState) -> None:
     for log_x in (-3.0, -10.0, -30.0, -100.0, -300.0, -690.0):
         newton.most_elastic = max(newton.most_elastic, elasticity_at(link, log_x, slack_at(link, log_x)))
     newton.slack[:], newton.elasticity[:] = np.inf, link.exponent
-    newton.factor_is_usable, newton.wear, newton.fresh_iterations = False, np.inf, 0.0
+    newton.factor_is_usable, newton.wear = False, np.inf
     begin(newton, SEARCH)
 
 
@@ -156,7 +157,7 @@ def refactorise(newton: NewtonState) -> None:
         store(weight, pair, load(flow, pair) * (load(elasticity, pair) / load(slack, pair)))
     factorise_weights(newton)
     newton.factorisations += 1
-    newton.factor_is_usable, newton.factor_age, newton.factor_waste = True, 0, 0.0
+    newton.factor_is_usable, newton.factor_age, newton.factor_steps, newton.factor_total = True, 0, 0, 0
 
 
 @kernel

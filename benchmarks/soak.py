@@ -1,0 +1,42 @@
+"""Exactness at length:  python benchmarks/soak.py [problems] [drift]"""
+
+from timing import main, table
+
+# isort: split
+import joblib
+import numpy as np
+from hard_problems import distance, errors
+
+import occupancy as oc
+
+FIRST_SEED, PROBLEMS, REFERENCE_EVERY = 1_000_000, 100_000, 200
+
+
+def attempt(seed):
+    try:
+        return errors(seed, seed % REFERENCE_EVERY == 0)
+    except oc.SolverError as error:
+        print(f"seed {seed}: {error}", flush=True)
+        return (np.inf,) * 4
+
+
+def problems():
+    found = np.array(joblib.Parallel(-1)(joblib.delayed(attempt)(FIRST_SEED + index) for index in range(PROBLEMS)))
+    names = ("certificate's error", "cold against warm", f"against mpmath (every {REFERENCE_EVERY}th)", "iterations")
+    rows = [(name, f"{column.max():.2g}", FIRST_SEED + column.argmax()) for name, column in zip(names, found.T, strict=True)]
+    table(f"{PROBLEMS:,} hard problems: {np.isinf(found[:, 0]).sum()} failures", ("measure", "worst", "at seed"), rows)
+
+
+def drift():
+    def row(alpha, regime):
+        env = oc.make("random", noise=oc.Pareto(alpha + 0.2, 0.2), regime=regime, seed=FIRST_SEED, rewards=True)
+        learner = oc.HTFTRLOM(env.mdp, alpha, env.sigma(alpha))
+        oc.run(learner, env, 10**7, progress=False)
+        return alpha, type(env.regime).__name__, f"{distance(learner.x, oc.solve(learner.problem).x):.2g}"
+
+    rows = (row(*case) for case in ((1.45, None), (1.45, oc.Phases()), (1.05, None)))
+    table("The carried iterate after 1e7 episodes, against a cold solve", ("alpha", "regime", "relative error"), rows)
+
+
+if __name__ == "__main__":
+    main([problems, drift])
