@@ -1,5 +1,7 @@
 """Seeded problems chosen to be hard, and the check that each solve must pass. The tests use a slice."""
 
+import itertools
+
 import numpy as np
 
 import occupancy as oc
@@ -12,7 +14,7 @@ def hard_problem(seed, regulariser=None):
     n_actions, most = int(rng.integers(1, 5)), int(rng.integers(1, 9))
     widths = rng.integers(1, most + 1, horizon) if rng.random() < 0.5 else np.full(horizon, most)
     kind, tables = rng.choice(["dense", "deterministic", "rare", "sparse", "chain"]), []
-    for width, following in zip(widths, widths[1:], strict=False):
+    for width, following in itertools.pairwise(widths):
         shape = (width, n_actions, following)
         if kind == "chain":  # action a falls a states further, and nothing climbs back
             table = np.eye(following)[np.minimum(following - 1, np.arange(width)[:, None] + np.arange(n_actions))]
@@ -40,7 +42,11 @@ def hard_problem(seed, regulariser=None):
 
 def distance(x, truth):
     """The largest relative error over the entries above 1e-300."""
-    return float(np.max(np.abs(x - truth) / truth, where=truth > 1e-300, initial=0)) if truth.all() else distance(x[truth > 0], truth[truth > 0])
+    return (
+        float(np.max(np.abs(x - truth) / truth, where=truth > 1e-300, initial=0))
+        if truth.all()
+        else distance(x[truth > 0], truth[truth > 0])
+    )
 
 
 def errors(seed, with_reference):

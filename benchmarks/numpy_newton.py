@@ -34,12 +34,16 @@ class NumpyNewton:
         for _ in range(500):
             x = g**-k
             outflow = x.sum(axis=1)
-            inflow = np.concatenate([self.initial, *(x[own].ravel() @ P for own, P in zip(self.layers, self.tables, strict=False))])
+            inflow = np.concatenate(
+                [self.initial, *(x[own].ravel() @ P for own, P in zip(self.layers, self.tables, strict=False))]
+            )
             if np.abs(inflow / outflow - 1).max() < 1e-10:
                 self.levels = g.min(axis=1)
                 return x
             step = self.newton_step(k * x / g, inflow - outflow)
-            change = np.concatenate([self.ahead(h, step) - step[own, None] + 0 * g[own] for h, own in enumerate(self.layers)])
+            change = np.concatenate(
+                [self.ahead(h, step) - step[own, None] + 0 * g[own] for h, own in enumerate(self.layers)]
+            )
             g += change * min(1.0, 0.5 / k / max(-(change / g).min(), 1e-300))
         raise RuntimeError("no convergence")
 

@@ -23,7 +23,9 @@ def attempt(seed):
 def problems():
     found = np.array(joblib.Parallel(-1)(joblib.delayed(attempt)(FIRST_SEED + index) for index in range(PROBLEMS)))
     names = ("certificate's error", "cold against warm", f"against mpmath (every {REFERENCE_EVERY}th)", "iterations")
-    rows = [(name, f"{column.max():.2g}", FIRST_SEED + column.argmax()) for name, column in zip(names, found.T, strict=True)]
+    rows = [
+        (name, f"{column.max():.2g}", FIRST_SEED + column.argmax()) for name, column in zip(names, found.T, strict=True)
+    ]
     table(f"{PROBLEMS:,} hard problems: {np.isinf(found[:, 0]).sum()} failures", ("measure", "worst", "at seed"), rows)
 
 

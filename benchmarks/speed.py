@@ -58,7 +58,9 @@ def floor_seconds(size):
     """One pass over P, and one vectorised power for each pair."""
     horizon, width, actions = size
     P, x = np.zeros((horizon - 1) * width * width * actions), np.full(100_000, 1.5)
-    return median_seconds(lambda: sum_repeatedly(P, 200)) / 200 + median_seconds(lambda: x**-3.2) * np.prod(size) / len(x)
+    return median_seconds(lambda: sum_repeatedly(P, 200)) / 200 + median_seconds(lambda: x**-3.2) * np.prod(size) / len(
+        x
+    )
 
 
 def episodes():
@@ -78,9 +80,29 @@ def episodes():
         ours, clarabel, numpy = np.mean(times, axis=0)
         steps = learner.diagnostics()["newton_steps"] / EPISODES
         floor = floor_seconds(size)
-        return size, 1e6 * ours, steps, 1e3 * clarabel, clarabel / ours, clarabel / times[0][0], numpy / ours, 1e6 * floor, ours / floor
+        return (
+            size,
+            1e6 * ours,
+            steps,
+            1e3 * clarabel,
+            clarabel / ours,
+            clarabel / times[0][0],
+            numpy / ours,
+            1e6 * floor,
+            ours / floor,
+        )
 
-    header = ("H, width, A", "episode, us", "Newton steps", "Clarabel, ms", "ratio", "ratio in the first tenth", "NumPy Newton, ratio", "floor, us", "over the floor")
+    header = (
+        "H, width, A",
+        "episode, us",
+        "Newton steps",
+        "Clarabel, ms",
+        "ratio",
+        "ratio in the first tenth",
+        "NumPy Newton, ratio",
+        "floor, us",
+        "over the floor",
+    )
     table(f"A whole HT-FTRL-OM episode, over {EPISODES:,} episodes", header, map(row, STANDARD_SIZES))
 
 
@@ -97,9 +119,13 @@ def cold():
         ours, clarabel = statistics.median(others), clarabel_seconds(problems[0], min(count, 9) // 3)
         return name, 1e3 * ours, 1e3 * first, 1e3 * clarabel, clarabel / ours
 
-    cases = [(size, lambda seed, size=size: standard(size, seed), 200 if size[1] < 10 else 9) for size in STANDARD_SIZES]
+    cases = [
+        (size, lambda seed, size=size: standard(size, seed), 200 if size[1] < 10 else 9) for size in STANDARD_SIZES
+    ]
     for name, horizon in (("FrozenLake8x8-v1", 100), ("Taxi-v4", 30)):
-        cases.append((f"{name}, H = {horizon}", lambda _, n=name, h=horizon: oc.from_gymnasium(gymnasium.make(n), h), 3))
+        cases.append(
+            (f"{name}, H = {horizon}", lambda _, n=name, h=horizon: oc.from_gymnasium(gymnasium.make(n), h), 3)
+        )
     header = ("model", "solve, ms", "first of its shape, ms", "Clarabel, ms", "ratio")
     table("A cold `oc.solve` on a model it has not seen", header, (row(*case) for case in cases))
 
@@ -110,12 +136,19 @@ def unknown_transitions():
         known, unknown = (1e6 / play(build(env), env, count).speed for build in (om, uob))
         return size, f"{count:,}", known, unknown, unknown / known
 
-    table("HT-FTRL-UOB against HT-FTRL-OM", ("H, width, A", "episodes", "OM, us", "UOB, us", "ratio"), map(row, STANDARD_SIZES))
+    table(
+        "HT-FTRL-UOB against HT-FTRL-OM",
+        ("H, width, A", "episodes", "OM, us", "UOB, us", "ratio"),
+        map(row, STANDARD_SIZES),
+    )
     env = standard((5, 8, 4))
     learner, reps = uob(env), oc.UOBREPS(env.mdp.layout)
     play(learner, env, 20_000)
     box, policy = learner.confidence_set, learner.policy()
-    dp, lp = (median_seconds(lambda s=solver: oc.upper_occupancy(box, policy, s), 5, n) for solver, n in (("dp", 50), ("cvxpy", 1)))
+    dp, lp = (
+        median_seconds(lambda s=solver: oc.upper_occupancy(box, policy, s), 5, n)
+        for solver, n in (("dp", 50), ("cvxpy", 1))
+    )
     bounded = oc.Environment(env.mdp, env.mean_loss, oc.Gaussian(0.2))
     step, clarabel = 1 / play(reps, bounded, 20_000).speed, clarabel_seconds(reps.problem)
     rows = [("the whole Comp-UOB table, against its LPs", 1e3 * dp, 1e3 * lp, lp / dp)]
@@ -144,18 +177,33 @@ def stepping():
         return compiled.name, size, 1e6 / result.speed, by_hand, by_hand - 1e6 / result.speed
 
     rows = (row(size, build) for build in (om, uob) for size in STANDARD_SIZES[:3])
-    table("Stepping from Python: `policy` and `update`", ("learner", "H, width, A", "run, us", "stepped, us", "added, us"), rows)
+    table(
+        "Stepping from Python: `policy` and `update`",
+        ("learner", "H, width, A", "run, us", "stepped, us", "added, us"),
+        rows,
+    )
 
 
 def threads():
     env = standard((5, 8, 4))
-    problems = [oc.Problem(oc.Polytope(standard((20, 50, 5), seed).mdp), standard((20, 50, 5), seed).mean_loss, oc.Tsallis(ALPHA), 3.0) for seed in range(40)]
+    problems = [
+        oc.Problem(
+            oc.Polytope(standard((20, 50, 5), seed).mdp), standard((20, 50, 5), seed).mean_loss, oc.Tsallis(ALPHA), 3.0
+        )
+        for seed in range(40)
+    ]
     jobs = {
-        "`run_batch`: 8 seeds at (5, 8, 4)": lambda n: oc.run_batch([(om(env), env, seed) for seed in range(8)], 30_000, threads=n),
+        "`run_batch`: 8 seeds at (5, 8, 4)": lambda n: oc.run_batch(
+            [(om(env), env, seed) for seed in range(8)], 30_000, threads=n
+        ),
         "`solve_batch`: 40 problems at (20, 50, 5)": lambda n: oc.solve_batch(problems, threads=n),
     }
     pairs = {name: [median_seconds(lambda job=job, n=n: job(n), 3) for n in (1, 2)] for name, job in jobs.items()}
-    table("Threads", ("batch", "one, s", "two, s", "ratio"), ((name, one, two, one / two) for name, (one, two) in pairs.items()))
+    table(
+        "Threads",
+        ("batch", "one, s", "two, s", "ratio"),
+        ((name, one, two, one / two) for name, (one, two) in pairs.items()),
+    )
 
 
 def interfaces():

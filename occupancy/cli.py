@@ -1,6 +1,5 @@
 """The command line."""
 
-import logging
 import math
 import sys
 from pathlib import Path
@@ -37,9 +36,7 @@ def _assignments(context: click.Context, option: click.Parameter, texts: tuple[s
     for text in texts:
         if "=" not in text:
             raise click.BadParameter(f"expected NAME=VALUE, not {text!r}")
-    return {
-        name.strip(): names.typed(value.strip()) for name, value in (text.split("=", 1) for text in texts)
-    }
+    return {name.strip(): names.typed(value.strip()) for name, value in (text.split("=", 1) for text in texts)}
 
 
 def _in_existing_folder(context: click.Context, option: click.Parameter, path: Path | None) -> Path | None:
@@ -70,16 +67,10 @@ def _output(name: str, description: str) -> Any:
     help="none, pareto:SHAPE,SCALE, student-t:DF,SCALE, stable:INDEX,SCALE, weibull:SHAPE,SCALE or gaussian:SCALE."
     "  [default: pareto:ALPHA+0.2,0.2 in the catalogue, else none]",
 )
-@click.option(
-    "--regime", help="stochastic, corrupted:BUDGET, phases:FIRST,GROWTH or chaser.  [default: stochastic]"
-)
+@click.option("--regime", help="stochastic, corrupted:BUDGET, phases:FIRST,GROWTH or chaser.  [default: stochastic]")
 @click.option("--solver", metavar="newton|clarabel|cvxpy", help="For the FTRL learners.  [default: newton]")
-@click.option(
-    "--set", "settings", multiple=True, callback=_assignments, metavar="NAME=VALUE", help="For the learner."
-)
-@click.option(
-    "--env-set", multiple=True, callback=_assignments, metavar="NAME=VALUE", help="For the environment."
-)
+@click.option("--set", "settings", multiple=True, callback=_assignments, metavar="NAME=VALUE", help="For the learner.")
+@click.option("--env-set", multiple=True, callback=_assignments, metavar="NAME=VALUE", help="For the environment.")
 @click.option("--seed", default=0, show_default=True)
 @click.option("--bounds", is_flag=True, help="Also print the gaps, omega and the paper's regret bounds.")
 @_output("--plot", "Save the regret as a .png, .pdf or .svg picture.")
@@ -134,12 +125,8 @@ def run_command(
 
 def _print_result(result: Result, solver: str | None) -> None:
     unit = result.unit
-    click.echo(
-        f"{unit + 's':>12} {'regret':>14} {'uniform policy':>16} {'share':>8} {'regret per ' + unit:>20}"
-    )
-    for index in np.unique(
-        np.searchsorted(result.times, result.times[-1] * np.array([0.001, 0.01, 0.1, 0.5, 1]))
-    ):
+    click.echo(f"{unit + 's':>12} {'regret':>14} {'uniform policy':>16} {'share':>8} {'regret per ' + unit:>20}")
+    for index in np.unique(np.searchsorted(result.times, result.times[-1] * np.array([0.001, 0.01, 0.1, 0.5, 1]))):
         time, regret, uniform = result.times[index], result.regret[index], result.uniform_regret[index]
         share = f"{regret / uniform:.1%}" if uniform > 0 else "-"
         click.echo(f"{time:>12,} {regret:>14,.2f} {uniform:>16,.2f} {share:>8} {regret / time:>20.6f}")
@@ -226,9 +213,13 @@ def verify_command(file: Path, tol: float, atol: float) -> int:
 
 
 @commands.command("bench", epilog=f"Solvers: {', '.join(CONTENDERS)}.\n\nFamilies: {', '.join(FAMILIES)}.")
-@click.option("--solver", "solvers", multiple=True, help="A name or module:function.  [default: newton, clarabel, cvxpy, scs]")
+@click.option(
+    "--solver", "solvers", multiple=True, help="A name or module:function.  [default: newton, clarabel, cvxpy, scs]"
+)
 @click.option("--family", "families", multiple=True, help="A name, or a size such as 10x20x4.  [default: all names]")
-@click.option("--bound-solver", "bound_solvers", multiple=True, help="dp, cvxpy or module:function, for upper occupancies.")
+@click.option(
+    "--bound-solver", "bound_solvers", multiple=True, help="dp, cvxpy or module:function, for upper occupancies."
+)
 @click.option("--problems", default=10, show_default=True, help="The most solves in a row of the table.")
 @click.option("--seconds", default=2.0, show_default=True, help="Start no more of a row's solves after this long.")
 @click.option("--timeout", default=60.0, show_default=True, help="Give up on a row after this many seconds.")
@@ -243,7 +234,8 @@ def bench_command(plot: Path | None, csv: Path | None, **options: Any) -> None:
         options[key] = {name: _solver(name) for name in options[key]}
     if not options["solvers"] and not options["bound_solvers"]:
         del options["solvers"]
-    result = benchmark(**options | {"families": options["families"] or tuple(FAMILIES)})
+    options["families"] = options["families"] or tuple(FAMILIES)
+    result = benchmark(**options)
     click.echo(result)
     if csv is not None:
         result.to_csv(csv)
@@ -263,8 +255,13 @@ def sweep_command(file: Path, out: Path, **options: Any) -> int:
     for environment, learners in outcome.results.items():
         click.echo(f"{environment}\n{'median regret':>16} {'worst':>12} {'uniform':>12} {'seeds':>6}")
         for learner, runs in learners.items():
-            regrets, uniform = [each.regret[-1] for each in runs], np.median([each.uniform_regret[-1] for each in runs])
-            click.echo(f"{np.median(regrets):>16,.1f} {max(regrets):>12,.1f} {uniform:>12,.1f} {len(runs):>6}  {learner}")
+            regrets, uniform = (
+                [each.regret[-1] for each in runs],
+                np.median([each.uniform_regret[-1] for each in runs]),
+            )
+            click.echo(
+                f"{np.median(regrets):>16,.1f} {max(regrets):>12,.1f} {uniform:>12,.1f} {len(runs):>6}  {learner}"
+            )
     for failure in outcome.failures:
         click.echo(f"failed: {failure}", err=True)
     click.echo(f"saved {out / 'summary.csv'}")
@@ -285,21 +282,8 @@ def plot_command(folder: Path, format_: str) -> None:
         click.echo(f"saved {path}")
 
 
-class _CompileNotice(logging.Handler):
-    """Says once that kernels are being compiled."""
-
-    def emit(self, record: logging.LogRecord) -> None:
-        click.echo(
-            "Compiling kernels for this machine. It takes about half a minute, and only once.", err=True
-        )
-        self.setLevel(logging.CRITICAL)
-
-
 def main() -> None:
     """Run the command line. A mistake ends in one line and status 2, and a failed solve in status 3."""
-    compiler = logging.getLogger("occupancy.compile")
-    compiler.setLevel(logging.INFO)
-    compiler.addHandler(_CompileNotice())
     sys.path.append("")  # for names such as my_module:MyLearner
     try:
         sys.exit(commands.main(prog_name="occupancy", standalone_mode=False))

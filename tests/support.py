@@ -1,5 +1,6 @@
 """Models, problems and comparisons that several test modules use."""
 
+import itertools
 import json
 from pathlib import Path
 
@@ -23,7 +24,7 @@ def relative_error(x, truth):
 
 def random_tables(rng, widths, n_actions, density=1.0):
     tables = []
-    for width, following in zip(widths, widths[1:], strict=False):
+    for width, following in itertools.pairwise(widths):
         table = rng.dirichlet(np.full(following, 0.5), (width, n_actions))
         table *= (rng.random(table.shape) < density) | (table == table.max(axis=2, keepdims=True))
         tables.append(table / table.sum(axis=2, keepdims=True))
@@ -39,9 +40,7 @@ def random_model(seed, masked=True):
     initial = rng.random(widths[0]) * (rng.random(widths[0]) < 0.7)
     initial[0] += 0.1
     tables = random_tables(rng, widths, n_actions, rng.choice([0.0, 0.4, 1.0]))
-    return oc.LayeredMDP(tables, initial / initial.sum(), n_actions, available), rng.normal(
-        size=available.shape
-    )
+    return oc.LayeredMDP(tables, initial / initial.sum(), n_actions, available), rng.normal(size=available.shape)
 
 
 def random_policy(layout, seed):
@@ -69,11 +68,7 @@ def plain_ftrl(tables, initial, loss, alpha, eta):
         first += width
     mass = np.concatenate(masses)
     live = np.repeat(mass > 0, n_actions)
-    flow, cost, x = (
-        flow[mass > 0][:, live],
-        eta * loss.ravel()[live],
-        np.repeat(mass, n_actions)[live] / n_actions,
-    )
+    flow, cost, x = (flow[mass > 0][:, live], eta * loss.ravel()[live], np.repeat(mass, n_actions)[live] / n_actions)
     totals = flow @ x
     for _ in range(1000):
         gradient = cost - x ** (1 / alpha - 1) / alpha

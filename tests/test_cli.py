@@ -1,9 +1,12 @@
 import csv
+import json
 import subprocess
 import sys
 
 import pytest
+from support import EXACT
 
+import occupancy as oc
 from occupancy import cli
 
 
@@ -27,9 +30,7 @@ def occupancy(capsys, monkeypatch, tmp_path):
 
 
 def test_frozen_lake_runs_on_newton_with_falling_regret(occupancy, tmp_path):
-    status, out, _ = occupancy(
-        "run gymnasium:FrozenLake-v1 --horizon 20 --episodes 5000 --csv r.csv --plot r.png"
-    )
+    status, out, _ = occupancy("run gymnasium:FrozenLake-v1 --horizon 20 --episodes 5000 --csv r.csv --plot r.png")
     assert status == 0
     assert "solver newton" in out
     assert "episodes per second" in out
@@ -44,10 +45,7 @@ def test_frozen_lake_runs_on_newton_with_falling_regret(occupancy, tmp_path):
 @pytest.mark.parametrize(
     ("line", "shown"),
     [
-        (
-            "random --learner ht-ftrl-uob --regime phases:10,growth=2 --set D=0.1 --episodes 300",
-            "(practical, D=0.1)",
-        ),
+        ("random --learner ht-ftrl-uob --regime phases:10,growth=2 --set D=0.1 --episodes 300", "(practical, D=0.1)"),
         ("rare-loss --alpha 1.3 --env-set gap=0.05 --preset paper --bounds --episodes 1e3", "self-bounding"),
         ("sixarms --learner p-heavy-ucrl2 --steps 1e4 --noise student-t:1.8,0.1", "p-Heavy-UCRL2"),
         ("doublechain --learner heavy-q-learning --set bonus=bernstein --episodes 100", "Bernstein"),
@@ -94,3 +92,31 @@ def test_a_second_process_compiles_nothing():
     command = [sys.executable, "-m", "occupancy", "run", "riverswim", "--episodes", "10"]
     subprocess.run(command, check=True, capture_output=True)
     assert subprocess.run(command, check=True, capture_output=True).stderr == b""
+
+
+def test_solve_and_verify_give_their_verdict_as_the_status(occupancy, tmp_path):
+    case = EXACT[17]
+    (tmp_path / "p.json").write_text(json.dumps({key: value for key, value in case.items() if key != "x"}))
+    assert occupancy("solve p.json --out solved.npz")[0] == occupancy("verify solved.npz")[0] == 0
+    assert occupancy("solve p.json --solver clarabel")[0] == 1
+    assert occupancy("verify p.json") == (2, "", ["error: p.json: the problem has no field 'x'"])
+    (tmp_path / "two.json").write_text(json.dumps([case, case | {"eta": 0.51, "name": "second"}]))
+    status, out, _ = occupancy("verify two.json")
+    assert (status, out.count("NOT optimal"), "second: NOT" in out) == (1, 1, True)
+    env = oc.make("random")
+    trace = oc.run(oc.HTFTRLOM(env.mdp), env, 20, record="iterates").trace
+    oc.save(trace, "honest.json")
+    trace.iterates[11, 4, 2] *= 1.001
+    oc.save(trace, "wrong.json")
+    assert occupancy("verify honest.json")[0] == 0
+    status, out, _ = occupancy("verify wrong.json")
+    assert (status, "episode 12" in out, "number 4 overall), action 2" in out) == (1, True, True)
+
+
+def test_sweep_plot_and_bench(occupancy, tmp_path):
+    (tmp_path / "s.toml").write_text("episodes = 50\n[[environments]]\nname = 'random'\n[[learners]]\nname = 'psrl'")
+    assert occupancy("sweep s.toml --out out --jobs 1")[0] == occupancy("plot out")[0] == 0
+    assert (tmp_path / "out" / "plots" / "random.png").exists()
+    assert occupancy("plot .")[0] == 2
+    status, out, _ = occupancy("bench --solver newton --family 2x2x2 --problems 2 --csv b.csv")
+    assert (status, out.count("newton")) == (0, 2)

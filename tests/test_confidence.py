@@ -40,9 +40,7 @@ def test_the_whole_simplex_lets_every_state_be_certain():
 
 def test_chosen_states_and_sparse_bounds():
     mdp = oc.make("random", 4, width=60, successors=2).mdp
-    box = oc.ConfidenceSet(
-        [table * 0.8 for table in mdp.transitions], [table * 1.3 for table in mdp.transitions]
-    )
+    box = oc.ConfidenceSet([table * 0.8 for table in mdp.transitions], [table * 1.3 for table in mdp.transitions])
     policy, states = random_policy(mdp.layout, 0), [239, 3, 130, 239]
     few = oc.upper_occupancy(box, policy, states=states)
     assert np.array_equal(few, oc.upper_occupancy(box, policy)[states])
@@ -81,9 +79,7 @@ def test_the_paper_presets_sets_cover_the_true_model():
     def always_covers(seed, **options):
         env = oc.make("random", 3, NOISE, seed=seed)
         learner = oc.HTFTRLUOB(env.mdp.layout, episodes=8000, preset="paper", delta=0.01, **options)
-        return all(
-            oc.run(learner, env, 2**k, seed) and learner.confidence_set.contains(env.mdp) for k in range(13)
-        )
+        return all(oc.run(learner, env, 2**k, seed) and learner.confidence_set.contains(env.mdp) for k in range(13))
 
     assert sum(always_covers(seed) for seed in range(25)) >= 24
     assert not always_covers(0, log_scale=1e-3)

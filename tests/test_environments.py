@@ -17,9 +17,7 @@ LAWS = [
 ]
 
 
-@pytest.mark.parametrize(
-    ("noise", "law"), [*LAWS, (oc.Stable(1.6, 0.5), stats.levy_stable(1.6, 0, 0, 0.5))], ids=str
-)
+@pytest.mark.parametrize(("noise", "law"), [*LAWS, (oc.Stable(1.6, 0.5), stats.levy_stable(1.6, 0, 0, 0.5))], ids=str)
 def test_draws_follow_their_law(noise, law):
     points = np.array([-1.5, -0.25, -0.1, 0, 0.2, 1, 5])
     samples = noise.sample(400_000, seed=1)
@@ -32,10 +30,7 @@ def test_draws_follow_their_law(noise, law):
 def test_moments_match_the_density(noise, law, mean):
     start = max(law.support()[0], -1e30)
     cuts = sorted(
-        {
-            start,
-            *(cut for cut in (-mean, 0, *(s * 10.0**k for s in (1, -1) for k in range(31))) if cut > start),
-        }
+        {start, *(cut for cut in (-mean, 0, *(s * 10.0**k for s in (1, -1) for k in range(31))) if cut > start)}
     )
     with np.errstate(over="ignore"):
         truth = mpmath.quad(
@@ -47,9 +42,7 @@ def test_moments_match_the_density(noise, law, mean):
 @pytest.mark.parametrize("noise", [oc.Stable(1.9, 0.5), oc.RareLoss(0.01)], ids=str)
 @pytest.mark.parametrize("mean", [0.3, -2, 200])
 def test_other_moments_match_the_draws(noise, mean):
-    assert noise.moment(1.1, mean) == pytest.approx(
-        np.mean(np.abs(noise.sample(2_000_000, 0, mean)) ** 1.1), rel=0.02
-    )
+    assert noise.moment(1.1, mean) == pytest.approx(np.mean(np.abs(noise.sample(2_000_000, 0, mean)) ** 1.1), rel=0.02)
 
 
 def test_sigma_covers_the_worst_pair_or_says_that_it_is_infinite():
@@ -121,9 +114,7 @@ def test_the_catalogue():
     assert oc.make("rare-loss", gap=0.05, alpha=1.3).sigma(1.3) == pytest.approx(1)
     assert oc.make("doublechain").mean_loss[:, 0].tolist() == [0, -0.1, -0.1, -0.5, 0.5, 0.5, -0.5]
     assert (
-        oc.make("random", seed=1).fingerprint
-        == oc.make("random", seed=1).fingerprint
-        != oc.make("random").fingerprint
+        oc.make("random", seed=1).fingerprint == oc.make("random", seed=1).fingerprint != oc.make("random").fingerprint
     )
 
 

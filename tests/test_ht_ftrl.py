@@ -4,15 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
-from support import (
-    NOISE,
-    dense_tables,
-    plain_best_row,
-    plain_ftrl,
-    random_model,
-    relative_error,
-    step_through,
-)
+from support import NOISE, dense_tables, plain_best_row, plain_ftrl, random_model, relative_error, step_through
 
 import occupancy as oc
 
@@ -70,14 +62,8 @@ def test_the_paper_preset_is_algorithm_2(overrides):
         np.array([[[0.7, 0.3], [1, 0]], [[0.5, 0.5], [0, 1]], [[1, 0]] * 2]),
     ]
     mdp, (H, S, A), alpha, sigma, T = oc.LayeredMDP(tables), (3, 6, 2), 1.5, 1.3, 4000
-    env, offsets = (
-        oc.Environment(mdp, np.random.default_rng(0).random((S, A)) - 0.5, NOISE),
-        mdp.layout.offsets,
-    )
-    learner, simulator = (
-        oc.HTFTRLUOB(mdp.layout, alpha, sigma, T, preset="paper", **overrides),
-        env.simulator(2),
-    )
+    env, offsets = (oc.Environment(mdp, np.random.default_rng(0).random((S, A)) - 0.5, NOISE), mdp.layout.offsets)
+    learner, simulator = (oc.HTFTRLUOB(mdp.layout, alpha, sigma, T, preset="paper", **overrides), env.simulator(2))
     C, beta = overrides.values() or paper_constants(H, S, A, alpha)
     log_term, new_epoch, epochs = np.log(H * S * A * T * T**3), True, 0
     counts = [np.zeros(table.shape) for table in tables] + [np.zeros((2, A, 1))]
@@ -93,9 +79,7 @@ def test_the_paper_preset_is_algorithm_2(overrides):
             for count in counts:
                 m = count.sum(axis=2, keepdims=True)
                 model.append(np.where(m > 0, count / np.maximum(m, 1), 1 / count.shape[2]))
-                width = 2 * np.sqrt(model[-1] * log_term / np.maximum(m, 1)) + 14 * log_term / (
-                    3 * np.maximum(m, 1)
-                )
+                width = 2 * np.sqrt(model[-1] * log_term / np.maximum(m, 1)) + 14 * log_term / (3 * np.maximum(m, 1))
                 widths.append(np.where(m > 0, np.minimum(width, 1), 1))
             lower = [np.maximum(p - b, 0) for p, b in zip(model, widths, strict=True)]
             upper = [np.minimum(p + b, 1) for p, b in zip(model, widths, strict=True)]
@@ -105,18 +89,13 @@ def test_the_paper_preset_is_algorithm_2(overrides):
         assert learner.epoch == epochs
         if k < 4 or k % 25 == 0:
             assert (
-                relative_error(
-                    x, plain_ftrl(model[:-1], [1.0], total, alpha, beta / (sigma * k ** (1 / alpha)))
-                )
-                < 1e-7
+                relative_error(x, plain_ftrl(model[:-1], [1.0], total, alpha, beta / (sigma * k ** (1 / alpha)))) < 1e-7
             )
         states, actions, losses = simulator.play(policy)
         learner.update(states, actions, losses)
         for h, (s, a, loss) in enumerate(zip(states, actions, losses, strict=True)):
             if abs(loss) <= C * sigma * (k * x[s, a]) ** (1 / alpha):
-                total[s, a] += loss / (
-                    policy[s, a] * plain_upper_mass(s, policy, lower, upper, mdp.initial, offsets)
-                )
+                total[s, a] += loss / (policy[s, a] * plain_upper_mass(s, policy, lower, upper, mdp.initial, offsets))
             counts[h][s - offsets[h], a, states[h + 1] - offsets[h + 1] if h + 1 < H else 0] += 1
         total -= (bonus(x, k, alpha, sigma, C) + H * sigma * B) * (x > 0)
         new_epoch = (np.concatenate([c.sum(axis=2) for c in counts]) >= np.maximum(1, 2 * frozen)).any()
@@ -185,9 +164,7 @@ def test_a_solver_that_fails_leaves_the_learner_able_to_go_on():
     learner = oc.HTFTRLOM(env.mdp, solver=lambda problem: answers.pop() if answers else oc.solve(problem))
     with pytest.raises(oc.SolverError, match=r"episode 1.*divides by it"):
         oc.run(learner, env, 5)
-    assert oc.run(learner, env, 5).regret[-1] == pytest.approx(
-        oc.run(oc.HTFTRLOM(env.mdp), env, 5).regret[-1]
-    )
+    assert oc.run(learner, env, 5).regret[-1] == pytest.approx(oc.run(oc.HTFTRLOM(env.mdp), env, 5).regret[-1])
 
 
 def test_a_transition_that_the_model_rules_out_is_an_error():

@@ -14,9 +14,7 @@ def equation_3(samples, p, c):
         b = (2 * ratio ** (1 - 2 / p) + ratio ** (2 - 2 / p)) ** (-p / 2) if p < 2 else 0.5
         scaled = [mpmath.mpf(y) / (c * n ** (1 / p)) for y in samples]
         return float(
-            c
-            / n ** (1 - 1 / p)
-            * sum(mpmath.sign(x) * mpmath.log(1 + abs(x) + b * abs(x) ** p) for x in scaled)
+            c / n ** (1 - 1 / p) * sum(mpmath.sign(x) * mpmath.log(1 + abs(x) + b * abs(x) ** p) for x in scaled)
         )
 
 
@@ -28,11 +26,7 @@ def test_p_robust_mean_is_equation_3(p, scale):
 
 
 @given(
-    st.integers(0, 10**6),
-    st.floats(1.05, 2),
-    st.integers(1, 3000),
-    st.floats(-12, 12),
-    st.sampled_from([0.05, 1, 40]),
+    st.integers(0, 10**6), st.floats(1.05, 2), st.integers(1, 3000), st.floats(-12, 12), st.sampled_from([0.05, 1, 40])
 )
 def test_the_streaming_form_stays_close(seed, p, n, magnitude, spread):
     rng = np.random.default_rng(seed)
@@ -70,11 +64,7 @@ def miss_rate(estimator, noise, mean, n, delta, trials=2000):
 )
 def test_robust_intervals_cover_the_mean(p, noise):
     v = noise.moment(p, 0.5)
-    for estimator in (
-        oc.TruncatedMean(p, v),
-        oc.MedianOfMeans(p, noise.moment(p)),
-        oc.PRobustMean(p, v ** (1 / p), v),
-    ):
+    for estimator in (oc.TruncatedMean(p, v), oc.MedianOfMeans(p, noise.moment(p)), oc.PRobustMean(p, v ** (1 / p), v)):
         assert miss_rate(estimator, noise, 0.5, 300, 0.02) <= 0.02
 
 
@@ -86,9 +76,7 @@ def test_the_empirical_interval_does_not_when_the_variance_is_infinite(noise):
 
 def test_truncation_and_the_median_of_means_by_hand():
     delta = np.exp(-1)
-    assert oc.TruncatedMean(2, 1).interval([1.5, 1.4, -1.8, -1.9], delta) == pytest.approx(
-        ((1.4 - 1.9) / 4, 2)
-    )
+    assert oc.TruncatedMean(2, 1).interval([1.5, 1.4, -1.8, -1.9], delta) == pytest.approx(((1.4 - 1.9) / 4, 2))
     samples = np.random.default_rng(0).normal(size=1000)
     expected = np.median([samples[group::16].mean() for group in range(16)]), np.sqrt(12 / 62)
     assert oc.MedianOfMeans(2, 1).interval(samples, delta) == pytest.approx(expected)

@@ -75,10 +75,7 @@ def test_a_bad_row_is_named(row, value, as_sparse):
         ({"transitions": []}, "n_actions"),
         ({"transitions": [[[[1.0], [0.5, 0.5]]]]}, "rectangular"),
         ({"transitions": [np.ones((2, 2, 1))], "initial": [0.5, 0.6]}, "initial distribution.*1.1"),
-        (
-            {"transitions": [np.ones((1, 2, 1))], "available": [[1, 1], [0, 0]]},
-            "layer 1, state 0.*no available action",
-        ),
+        ({"transitions": [np.ones((1, 2, 1))], "available": [[1, 1], [0, 0]]}, "layer 1, state 0.*no available action"),
     ],
 )
 def test_a_malformed_model_is_refused(arguments, message):
@@ -91,8 +88,7 @@ def test_dense_and_sparse_inputs_give_the_same_model(forms):
     rng = np.random.default_rng(1)
     tables, loss = random_tables(rng, [2, 4, 3], 2, 0.5), rng.random((9, 2))
     mixed = [
-        t if form is np.asarray else form(t.reshape(-1, t.shape[2]))
-        for t, form in zip(tables, forms, strict=False)
+        t if form is np.asarray else form(t.reshape(-1, t.shape[2])) for t, form in zip(tables, forms, strict=False)
     ]
     mdp = oc.LayeredMDP(mixed)
     assert mdp.same_as(oc.LayeredMDP(tables))

@@ -24,10 +24,7 @@ def optimistic_reward(kind, rewards, log_term):
     if n == 0:
         return 1
     if kind == "p-heavy":
-        value = (
-            C / n**Q_ORDER * psi(np.array(rewards) / (C * n ** (1 / P_ORDER))).sum()
-            + 7 * C * log_term / n**Q_ORDER
-        )
+        value = C / n**Q_ORDER * psi(np.array(rewards) / (C * n ** (1 / P_ORDER))).sum() + 7 * C * log_term / n**Q_ORDER
     elif kind == "heavy":
         value = np.mean(rewards) + 4 * V ** (1 / P_ORDER) * (7 * log_term / n) ** Q_ORDER
     else:
@@ -62,10 +59,7 @@ def assert_greedy(actions, Q, visits, slack):
 def test_the_paper_preset_is_algorithm_1(kind):
     river = oc.make("riverswim", states=3)
     env, S, A = oc.Environment(river.mdp, river.mean_loss * 0.3, oc.Pareto(1.7, 0.02)), 3, 2
-    learner, simulator = (
-        oc.UCRL2(S, A, (-1, 0), DELTA, estimator=ESTIMATORS[kind], preset="paper"),
-        env.simulator(),
-    )
+    learner, simulator = (oc.UCRL2(S, A, (-1, 0), DELTA, estimator=ESTIMATORS[kind], preset="paper"), env.simulator())
     rewards, counts, frozen, policy, epochs = (
         collections.defaultdict(list),
         np.zeros((S, A, S)),
@@ -76,13 +70,9 @@ def test_the_paper_preset_is_algorithm_1(kind):
     for t in range(1, 20_001):
         s = simulator.state
         action = learner.act(s)
-        if policy is None or counts[s, policy[s]].sum() - frozen[s, policy[s]] >= max(
-            1, frozen[s, policy[s]]
-        ):
+        if policy is None or counts[s, policy[s]].sum() - frozen[s, policy[s]] >= max(1, frozen[s, policy[s]]):
             frozen, log_term, epochs = counts.sum(axis=2), math.log(2 * S * A * t / DELTA), epochs + 1
-            r = np.array(
-                [[optimistic_reward(kind, rewards[i, a], log_term) for a in range(A)] for i in range(S)]
-            )
+            r = np.array([[optimistic_reward(kind, rewards[i, a], log_term) for a in range(A)] for i in range(S)])
             np.testing.assert_allclose(-learner.core.beliefs.planner.loss, r, atol=1e-4)
             # Value iteration may stop at any u whose span of change is small, so take the learner's and check it.
             u, policy = -learner.core.beliefs.planner.values, learner.policy().argmax(axis=1)
@@ -106,24 +96,16 @@ def test_the_finite_horizon_mode_plans_backwards_with_the_same_sets(kind):
         oc.EpisodicUCRL2(env.mdp.layout, (-1, 0), DELTA, estimator=ESTIMATORS[kind], preset="paper"),
         env.simulator(),
     )
-    rewards, counts, visits, replan = (
-        collections.defaultdict(list),
-        np.zeros((2, 2, 2)),
-        np.zeros((4, 2)),
-        True,
-    )
+    rewards, counts, visits, replan = (collections.defaultdict(list), np.zeros((2, 2, 2)), np.zeros((4, 2)), True)
     for episode in range(6000):
         policy = learner.policy()
         if replan:
             t, frozen, planned = 2 * episode + 1, visits.copy(), policy
             log_term = math.log(2 * 8 * t / DELTA)
             Q = np.array(
-                [[optimistic_reward(kind, rewards[s, a], log_term) for a in range(2)] for s in range(4)],
-                float,
+                [[optimistic_reward(kind, rewards[s, a], log_term) for a in range(2)] for s in range(4)], float
             )
-            Q[:2] += [
-                [optimistic_next(counts[s, a], Q[2:].max(axis=1), t, 2) for a in range(2)] for s in range(2)
-            ]
+            Q[:2] += [[optimistic_next(counts[s, a], Q[2:].max(axis=1), t, 2) for a in range(2)] for s in range(2)]
             assert_greedy(policy.argmax(axis=1), Q, frozen, 1e-4)
             np.testing.assert_allclose(-learner.core.beliefs.planner.backed_up, Q.max(axis=1), atol=1e-4)
         assert np.array_equal(policy, planned)
@@ -140,11 +122,9 @@ def test_the_finite_horizon_mode_plans_backwards_with_the_same_sets(kind):
 @pytest.mark.parametrize("kind", ESTIMATORS)
 @pytest.mark.parametrize("bonus", ["hoeffding", "bernstein"])
 def test_the_paper_preset_is_algorithm_2(kind, bonus):
-    H, S, A, K, p = 2, 2, 2, 120_000 if bonus == "bernstein" else 3000, P_ORDER
+    H, S, A, K, p = 2, 2, 2, 180_000 if bonus == "bernstein" else 3000, P_ORDER
     env = oc.make("random", H, oc.Pareto(1.7, 0.05), width=S, actions=A, rewards=True)
-    learner = oc.QLearning(
-        env.mdp.layout, (-1, 0), K, DELTA, estimator=ESTIMATORS[kind], bonus=bonus, preset="paper"
-    )
+    learner = oc.QLearning(env.mdp.layout, (-1, 0), K, DELTA, estimator=ESTIMATORS[kind], bonus=bonus, preset="paper")
     iota, L = math.log(S * A * H * K / DELTA), math.log(2 * S * A * H * K / DELTA)
     Q, N, (beta, sums, squares) = np.full((H * S, A), float(H)), np.zeros((H * S, A)), np.zeros((3, H * S, A))
     for states, actions, losses in oc.run(learner, env, K, record=True).trace.trajectories:
@@ -156,9 +136,7 @@ def test_the_paper_preset_is_algorithm_2(kind, bonus):
             if bonus == "bernstein":
                 sums[s, a], squares[s, a] = sums[s, a] + ahead, squares[s, a] + ahead**2
                 W = squares[s, a] / t - (sums[s, a] / t) ** 2
-                extra = (
-                    0 if kind == "plain" else H ** ((2 * p - 1) / (p - 1)) * math.sqrt(S * A * (p - 1)) + H**2
-                )
+                extra = 0 if kind == "plain" else H ** ((2 * p - 1) / (p - 1)) * math.sqrt(S * A * (p - 1)) + H**2
                 new = min(math.sqrt(H * iota * (W + H) / t) + iota * (extra + math.sqrt(H**7 * S * A)) / t, b)
                 b, beta[s, a] = (new - (1 - rate) * beta[s, a]) / (2 * rate), new
             if kind == "p-heavy":
@@ -180,8 +158,7 @@ def test_restart_times_survive_exact_powers():
     for p, power in ((2, 2), (1.5, 3), (1.2, 6), (1.25, 5)):
         for changes in (1, 3, 10):
             assert (
-                times(p, changes, 40)
-                == sorted({-(-(i ** (power + 1)) // changes**power) for i in range(1, 99)})[:40]
+                times(p, changes, 40) == sorted({-(-(i ** (power + 1)) // changes**power) for i in range(1, 99)})[:40]
             )
 
 
@@ -205,10 +182,7 @@ def test_ucrl2_on_riverswim():
     def regret(noise=None, **options):
         env = oc.make("riverswim", noise=noise)
         return np.mean(
-            [
-                oc.run(oc.UCRL2(6, 2, (-1, 0), **options), env, steps=10**5, seed=seed).regret[-1]
-                for seed in range(10)
-            ]
+            [oc.run(oc.UCRL2(6, 2, (-1, 0), **options), env, steps=10**5, seed=seed).regret[-1] for seed in range(10)]
         )
 
     assert regret(preset="paper") == pytest.approx(36_300, rel=0.15)

@@ -6,6 +6,7 @@ import signal
 import threading
 import tracemalloc
 
+import joblib
 import numpy as np
 import pytest
 from support import NOISE, random_model, step_through
@@ -64,8 +65,8 @@ def test_every_learner_learns_under_student_t_noise(name, unit):
 def test_unavailable_actions_are_never_played(name, seed):
     env = oc.Environment(*random_model(seed), NOISE)
     learner = names.build_learner(name, env, 300, {})
-    states, actions, _ = oc.run(learner, env, 300, record=True).trace.trajectories
-    assert env.mdp.available[states, actions].all()
+    trace = oc.run(learner, env, 300, record=True).trace
+    assert env.mdp.available[trace.states, trace.actions].all()
     assert (learner.policy()[~env.mdp.available] == 0).all()
 
 
@@ -147,3 +148,13 @@ def test_a_solve_that_pauses_for_signals_gives_the_same_bits():
     (learner, env), (twin, _) = setting("ht-ftrl-om", "episodes"), setting("ht-ftrl-om", "episodes")
     learner.core.newton.budget = 1
     assert oc.run(learner, env, 200).regret[-1] == oc.run(twin, env, 200).regret[-1]
+
+
+def regret_of(learner, env):
+    return oc.run(learner, env, 200).regret[-1]
+
+
+def test_arrays_that_reach_a_worker_as_read_only_maps():
+    cases = [setting(name, "episodes") for name in ("ht-ftrl-om", "ht-ftrl-uob", "p-heavy-ucrl2", "q-learning")]
+    remote = joblib.Parallel(2, max_nbytes=1, mmap_mode="r")(joblib.delayed(regret_of)(*case) for case in cases)
+    assert remote == [regret_of(*case) for case in cases]

@@ -122,7 +122,5 @@ def test_the_polytope_serves_in_a_users_own_program():
 
 
 def test_importing_the_package_loads_no_heavy_library():
-    code = (
-        "import sys, occupancy; print([m for m in ('cvxpy', 'matplotlib', 'gymnasium') if m in sys.modules])"
-    )
+    code = "import sys, occupancy; print([m for m in ('cvxpy', 'matplotlib', 'gymnasium') if m in sys.modules])"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"

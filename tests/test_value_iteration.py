@@ -56,9 +56,7 @@ def test_radius_zero_is_exact_planning(seed):
     result = oc.extended_value_iteration(P, 0, loss, tol=1e-10)
     action_values = loss + P @ result.bias
     np.testing.assert_allclose(action_values.min(axis=1), result.gain + result.bias, atol=1e-9)
-    np.testing.assert_allclose(
-        (result.policy * action_values).sum(axis=1), action_values.min(axis=1), atol=1e-12
-    )
+    np.testing.assert_allclose((result.policy * action_values).sum(axis=1), action_values.min(axis=1), atol=1e-12)
     finite, best = (
         oc.extended_value_iteration(P, 0, loss, horizon=5),
         oc.plan(oc.StationaryMDP(P).unroll(5), np.tile(loss, (5, 1))),
@@ -68,10 +66,7 @@ def test_radius_zero_is_exact_planning(seed):
 
 
 def test_a_finite_horizon_agrees_with_enumeration():
-    P, loss = (
-        np.array([[[0.9, 0.1], [0.3, 0.7]], [[0.5, 0.5], [0.05, 0.95]]]),
-        np.array([[1.0, 0.8], [0.1, 0.4]]),
-    )
+    P, loss = (np.array([[[0.9, 0.1], [0.3, 0.7]], [[0.5, 0.5], [0.05, 0.95]]]), np.array([[1.0, 0.8], [0.1, 0.4]]))
     corners = [np.clip(P + [shift, -shift], 0, 1) for shift in (-0.1, 0.1)]  # noqa: RUF005
     values = np.zeros(2)
     for _ in range(4):

@@ -69,7 +69,9 @@ def as_learner(agent: Any, layout: Layout) -> EpisodicLearner | ContinuingLearne
     elif isinstance(agent, ContinuingCore):
         learner = ContinuingLearner()
         learner.core = agent
-    elif isinstance(agent, type) or not (hasattr(agent, "update") and (hasattr(agent, "act") or hasattr(agent, "policy"))):
+    elif isinstance(agent, type) or not (
+        hasattr(agent, "update") and (hasattr(agent, "act") or hasattr(agent, "policy"))
+    ):
         raise ValueError(f"expected a learner, with update() and either policy() or act(), not {agent!r}")
     elif hasattr(agent, "act"):
         learner = ContinuingLearner()
@@ -77,6 +79,6 @@ def as_learner(agent: Any, layout: Layout) -> EpisodicLearner | ContinuingLearne
     else:
         learner.core = _PythonEpisodes(layout)
         learner.core.agent, learner.core.layout = agent, layout
-    learner.layout, learner.name, learner.settings = layout, str(getattr(agent, "name", type(agent).__name__)), {}
+    learner.layout, learner.name, learner.settings = (layout, str(getattr(agent, "name", type(agent).__name__)), {})
     agent._occupancy_wrapper = learner
     return learner

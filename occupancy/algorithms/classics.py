@@ -39,14 +39,17 @@ class OREPS(FTRL):
         centring: bool | None = None,
         solver: Solver = "newton",
     ) -> None:
-        (lowest, highest), H, pairs = checked_range(loss_range), layered(mdp).horizon, mdp.n_states * mdp.n_actions
+        (lowest, highest), H, pairs = (checked_range(loss_range), layered(mdp).horizon, mdp.n_states * mdp.n_actions)
         rate = math.sqrt(H * math.log(max(pairs / H, 2)) / (planned_episodes(episodes, preset) * pairs))
         presets: dict[str, dict[str, Any]] = {
             "practical": {"eta": 4 * rate, "gamma": 4 * rate, "centring": True},
             "paper": {"eta": rate, "gamma": 0.0, "centring": False},
         }
         chosen = self._settle(preset, presets, eta=eta, gamma=gamma, centring=centring)
-        step, estimator = real("eta", chosen["eta"], above=0) / (highest - lowest), ImportanceWeighted(chosen["gamma"])
+        step, estimator = (
+            real("eta", chosen["eta"], above=0) / (highest - lowest),
+            ImportanceWeighted(chosen["gamma"]),
+        )
         centre, start = _centring(chosen["centring"], lowest, highest), mdp.layout.uniform_policy()
         super().__init__(mdp, Shannon(), step, estimator, None, centre, mirror=True, start=start, solver=solver)
         self.settings = {"loss_range": loss_range, "episodes": episodes, "preset": preset, **chosen, "solver": solver}

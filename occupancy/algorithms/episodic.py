@@ -132,13 +132,7 @@ class EpisodicLearner(Learner):
     def _steps(self, name: str, values: ArrayLike, dtype: type) -> Any:
         array = as_array(name, values)
         if array.shape != (self.layout.horizon,):
-            raise ValueError(
-                f"{name} must hold {self.layout.horizon} entries, one a layer, not shape {array.shape}"
-            )
-        if (
-            dtype is np.int64
-            and array.dtype.kind == "f"
-            and not (np.isfinite(array) & (array == array.round())).all()
-        ):
+            raise ValueError(f"{name} must hold {self.layout.horizon} entries, one a layer, not shape {array.shape}")
+        if dtype is np.int64 and array.dtype.kind == "f" and not (np.isfinite(array) & (array == array.round())).all():
             raise ValueError(f"{name} must be whole numbers, not {array.tolist()}")
         return np.ascontiguousarray(array, dtype)

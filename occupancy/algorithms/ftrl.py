@@ -16,7 +16,7 @@ from occupancy.algorithms.parts import (
     LossEstimator,
     PowerRate,
     as_part,
-)  # fmt: skip
+)
 from occupancy.errors import SolverError, flag
 from occupancy.jit import Const, Table
 from occupancy.mdp.layered import LayeredMDP, layered

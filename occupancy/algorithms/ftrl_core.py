@@ -109,7 +109,10 @@ def adopt_iterate(core: FTRLCore, x: Const[Table]) -> bool:
             if not (newton.reachable[state] and core.available[state, action]):
                 newton.flow[pair] = 0.0
             elif 0 < x[state, action] < 2:
-                newton.flow[pair], newton.slack[pair] = x[state, action] * UNIT, slack_at(newton.link, np.log(x[state, action]))
+                newton.flow[pair], newton.slack[pair] = (
+                    x[state, action] * UNIT,
+                    slack_at(newton.link, np.log(x[state, action])),
+                )
             else:
                 all_usable = False
     take_levels(newton, newton.slack)

@@ -23,9 +23,7 @@ def paper_constants(layout: Layout, alpha: float) -> dict[str, Any]:
     return {"C": (size / (alpha - 1)) ** (-1 / alpha), "beta": beta, "centring": False, "margin": _MARGIN}
 
 
-def heavy_tailed_parts(
-    alpha: float, sigma: float, C: float, beta: float, centring: bool, margin: float
-) -> Parts:
+def heavy_tailed_parts(alpha: float, sigma: float, C: float, beta: float, centring: bool, margin: float) -> Parts:
     """The learning rate, estimator and bonus that both of the paper's algorithms use."""
     estimator = Skipping(alpha, sigma, C)
     return Parts(

@@ -22,11 +22,7 @@ from occupancy.solvers.newton.dense import DenseSystem, load_row
 from occupancy.solvers.newton.driver import Newton
 from occupancy.solvers.newton.packing import Packing, pair_of
 from occupancy.solvers.newton.state import reset
-from occupancy.solvers.occupancy_bounds import (
-    BoundSolver,
-    check_bound_solver,
-    upper_occupancy,
-)
+from occupancy.solvers.occupancy_bounds import BoundSolver, check_bound_solver, upper_occupancy
 from occupancy.solvers.solve import Solver
 
 
@@ -38,9 +34,7 @@ class UOBCore(FTRLCore):
     D: float
     keep_loss: bool
 
-    def __init__(
-        self, model: LearnedModel, regulariser: Tsallis, parts: Parts, D: float, keep_loss: bool
-    ) -> None:
+    def __init__(self, model: LearnedModel, regulariser: Tsallis, parts: Parts, D: float, keep_loss: bool) -> None:
         layout = model.layout
         self.model, self.D, self.keep_loss = model, D, keep_loss
         self.blocks = DenseSystem(Packing(layout, np.ones(layout.n_states, bool)))
@@ -122,13 +116,7 @@ class HTFTRLUOB(FTRLLearner):
         }
         given = {"C": C, "beta": beta, "centring": centring, "margin": margin}
         chosen = self._settle(preset, presets, **given, D=D, log_scale=log_scale, keep_loss=keep_loss)
-        self.settings = {
-            "alpha": alpha,
-            "sigma": sigma,
-            "episodes": episodes,
-            "preset": preset,
-            "delta": delta,
-        }
+        self.settings = {"alpha": alpha, "sigma": sigma, "episodes": episodes, "preset": preset, "delta": delta}
         self.settings |= {**chosen, "solver": solver, "bound_solver": check_bound_solver(bound_solver)}
         parts = heavy_tailed_parts(alpha, sigma, **{name: chosen[name] for name in given})
         log_term = confidence_log(layout, planned_episodes(episodes, preset), delta)
@@ -172,7 +160,5 @@ class HTFTRLUOB(FTRLLearner):
         if unusable.size:
             step = unusable[0]
             place = self.layout.place(states[step], actions[step])
-            raise SolverError(
-                f"the bound solver's u is {upper[step]} at {place}, but the update divides by it"
-            )
+            raise SolverError(f"the bound solver's u is {upper[step]} at {place}, but the update divides by it")
         self.core.upper[:] = upper

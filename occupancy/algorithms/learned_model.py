@@ -34,9 +34,7 @@ class LearnedModel(Struct):
     terminal: Table  # the count, centre and width of the one transition out of the last layer
 
     def __init__(self, layout: Layout, log_term: float) -> None:
-        shapes = [
-            (width * layout.n_actions, following) for width, following in itertools.pairwise(layout.widths)
-        ]
+        shapes = [(width * layout.n_actions, following) for width, following in itertools.pairwise(layout.widths)]
         n_entries = sum(rows * columns for rows, columns in shapes)
         if n_entries > MAX_TRANSITIONS:
             raise TooLargeError(
@@ -55,17 +53,12 @@ class LearnedModel(Struct):
         """One number for each entry, shaped like transitions."""
         layout, dynamics = self.layout, self.empirical
         parts = np.split(entries, dynamics.row_start[dynamics.first_row])[1:]
-        return [
-            part.reshape(width, layout.n_actions, -1)
-            for part, width in zip(parts, layout.widths, strict=False)
-        ]
+        return [part.reshape(width, layout.n_actions, -1) for part, width in zip(parts, layout.widths, strict=False)]
 
     def mdp(self) -> LayeredMDP:
         """This epoch's empirical model."""
         layout = self.layout
-        return LayeredMDP(
-            self.tables(self.empirical.probability), layout.initial, layout.n_actions, layout.available
-        )
+        return LayeredMDP(self.tables(self.empirical.probability), layout.initial, layout.n_actions, layout.available)
 
     def confidence_set(self) -> ConfidenceSet:
         """This epoch's confidence set."""
@@ -76,14 +69,14 @@ class LearnedModel(Struct):
 
 def _whole_rows(rows: int, columns: int) -> Rows:
     return Rows(
-        np.arange(rows + 1) * columns,
-        np.tile(np.arange(columns, dtype=np.uint32), rows),
-        np.zeros(rows * columns),
+        np.arange(rows + 1) * columns, np.tile(np.arange(columns, dtype=np.uint32), rows), np.zeros(rows * columns)
     )
 
 
 @inline
-def bound_visits(model: LearnedModel, policy: Table, states: Const[Indices], actions: Const[Indices], upper: Vector) -> None:
+def bound_visits(
+    model: LearnedModel, policy: Table, states: Const[Indices], actions: Const[Indices], upper: Vector
+) -> None:
     """Set `upper` to u at each pair of a trajectory."""
     extreme_visits(model.reach, policy, states, -1.0, upper)
     for step in range(len(states)):
@@ -131,11 +124,7 @@ def _estimate_row(model: LearnedModel, layer: int, state: int, action: int) -> N
         bernstein_row(model.terminal[0], model.log_term, model.terminal[1], model.terminal[2])
         model.width[state, action] = model.terminal[2, 0]
         return
-    centre, width, sets = (
-        model.empirical.probability[begin:end],
-        model.entry_width[begin:end],
-        model.reach.sets,
-    )
+    centre, width, sets = (model.empirical.probability[begin:end], model.entry_width[begin:end], model.reach.sets)
     bernstein_row(model.frozen_counts[begin:end], model.log_term, centre, width)
     row = (state - model.empirical.offsets[layer]) * model.visits.shape[1] + action
     total_width = total_lower = 0.0

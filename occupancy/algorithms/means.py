@@ -41,7 +41,7 @@ class MeanEstimator(Struct):
     @virtual
     def width(self, n: int, log_term: float) -> float:
         """On either side, the estimate is further than this from the mean with probability at most delta."""
-        raise NotImplementedError
+        raise NotImplementedError(f"{type(self).__name__} has no width(n, log_term)")
 
     @virtual
     @kernel

@@ -38,7 +38,9 @@ class _Field(NamedTuple):
         if np.isnan(value).any() or (self.below is not None and not ((value >= 0) & (value < self.below)).all()):
             raise ValueError(f"{self.name} holds a value that is out of range")
         if isinstance(current, np.ndarray):
-            getattr(self.owner, self.attribute)[... if self.index is None else self.index] = value.reshape(current.shape)
+            getattr(self.owner, self.attribute)[... if self.index is None else self.index] = value.reshape(
+                current.shape
+            )
         else:
             setattr(self.owner, self.attribute, type(current)(value))
 
@@ -82,14 +84,17 @@ def _reps(core: REPSCore) -> _Plan:
 
 def _beliefs(beliefs: Beliefs) -> _Plan:
     planner, sets = beliefs.planner, beliefs.planner.sets
-    yield from _plain(beliefs, "epochs", "visits", "frozen_visits", "summaries")
+    yield from _plain(beliefs, "epochs", "visits", "summaries")
+    yield _Field("frozen_visits", planner, "visits")
     for table, width in enumerate(np.diff(planner.offsets)[: len(sets.first_row) - 1]):
         columns = sets.column_start[sets.first_column[table] : sets.first_column[table + 1]]
         yield _Field(f"counts_{table}", beliefs, "counts", np.arange(width * planner.loss.shape[1])[:, None] + columns)
     yield lambda: relist(beliefs)
     yield from _plain(planner, "values")
     yield _Field("actions", planner, "actions", below=planner.loss.shape[1])
-    yield from _plain(beliefs.stream, "seed") if isinstance(beliefs, Posterior) else _plain(beliefs, "log_term", "estimates")
+    yield from (
+        _plain(beliefs.stream, "seed") if isinstance(beliefs, Posterior) else _plain(beliefs, "log_term", "estimates")
+    )
 
 
 def _plan(core: Any) -> _Plan:

@@ -20,28 +20,26 @@ NEVER = 2**62
 class Beliefs(Struct):
     """Counts and loss summaries, and the planner that `renew` fills from them.
 
-    A layout with one layer that is `continuing` leads back into itself.
+    A layout with one layer that is `continuing` leads back into itself. The planner's `visits` are those
+    at the start of the epoch.
     """
 
     planner: Planner
     visits: Counts
-    frozen_visits: Counts  # at the start of the epoch
     counts: Vector  # of transitions, at column_start[successor] + row in the planner's sets
     summaries: Table
     growth: float
     span: float
     epochs: int
 
-    def __init__(
-        self, layout: Layout, continuing: bool, summary_size: int, growth: float, span: float
-    ) -> None:
+    def __init__(self, layout: Layout, continuing: bool, summary_size: int, growth: float, span: float) -> None:
         widths = layout.widths * 2 if continuing else layout.widths
         shapes = [(width * layout.n_actions, following) for width, following in itertools.pairwise(widths)]
         needed = sum(rows * columns for rows, columns in shapes) + layout.available.size * summary_size
         if needed > MAX_NUMBERS:
             raise TooLargeError(f"this learner would keep {needed:,} numbers; the limit is {MAX_NUMBERS:,}")
         self.planner = Planner(layout, RowSets(shapes))
-        self.visits, self.frozen_visits = np.zeros(layout.shape, np.int64), self.planner.visits
+        self.visits = np.zeros(layout.shape, np.int64)
         self.counts = np.zeros(len(self.planner.sets.room))
         self.summaries = np.zeros((layout.available.size, summary_size))
         self.growth, self.span = real("growth", growth, least=0), span
@@ -92,7 +90,7 @@ def relist(beliefs: Beliefs) -> None:
 
 @inline
 def _ends_epoch(beliefs: Beliefs, state: int, action: int) -> bool:
-    frozen = beliefs.frozen_visits[state, action]
+    frozen = beliefs.planner.visits[state, action]
     return beliefs.visits[state, action] - frozen >= max(1.0, beliefs.growth * frozen)
 
 
@@ -101,7 +99,7 @@ def _begin_epoch(beliefs: Beliefs, t: int) -> None:
     beliefs.renew(t)
     for state in range(len(beliefs.visits)):
         for action in range(beliefs.visits.shape[1]):
-            beliefs.frozen_visits[state, action] = beliefs.visits[state, action]
+            beliefs.planner.visits[state, action] = beliefs.visits[state, action]
     beliefs.epochs += 1
 
 
@@ -123,7 +121,7 @@ class ContinuingPlannerCore(ContinuingCore):
         if is_restart:
             self.restart, self.origin = beliefs.next_restart(self.restart), self.steps
             if self.steps:
-                beliefs.visits[:] = beliefs.frozen_visits[:] = 0
+                beliefs.visits[:] = beliefs.planner.visits[:] = 0
                 beliefs.counts[:] = beliefs.summaries[:] = planner.values[:] = 0.0
                 relist(beliefs)
         if is_restart or _ends_epoch(beliefs, state, planner.actions[state]):

@@ -23,7 +23,7 @@ from occupancy.jit.lanes import (
     root,
     splat,
     total,
-)  # fmt: skip
+)
 
 # Eq. (3) rescales every sample at every n, so the summary is a histogram of signed geometric bins. Each
 # holds a count, a sum and a sum of squares, and stands for two points with that mean and variance.
@@ -87,9 +87,7 @@ class PRobustMean(MeanEstimator):
                     if largest(counts) > 0:
                         unit = math.ldexp(1.0 - 2 * side, exponent - _EXPONENT_BIAS) / scale
                         mean = load(summary, at + _BINS) / larger(counts, 1.0)
-                        spread = root(
-                            larger(load(summary, at + 2 * _BINS) / larger(counts, 1.0) - mean * mean, 0.0)
-                        )
+                        spread = root(larger(load(summary, at + 2 * _BINS) / larger(counts, 1.0) - mean * mean, 0.0))
                         both = _psi(self, (mean - spread) * unit) + _psi(self, (mean + spread) * unit)
                         influence = fma(counts, both, influence)
         return (scale * total(influence) / 2 + summary[_SMALL_SUM]) / n
@@ -136,6 +134,4 @@ def _exact_estimate(estimator: PRobustMean, samples: Vector, n: int) -> float:
 def p_robust_mean(samples: ArrayLike, p: float = 1.5, c: float = 1.0) -> float:
     """Eq. (3): c / n ** (1 - 1/p) * sum(psi(sample / (c n ** (1/p)))), for samples with a finite p-th moment."""
     values = checked_samples(samples)
-    return _exact_estimate(
-        PRobustMean(p, c), np.pad(values, (0, padded(len(values)) - len(values))), len(values)
-    )
+    return _exact_estimate(PRobustMean(p, c), np.pad(values, (0, padded(len(values)) - len(values))), len(values))

@@ -16,7 +16,7 @@ class LearningRate(Struct):
     @virtual
     def at(self, t: int) -> float:
         """eta in episode t."""
-        raise NotImplementedError
+        raise NotImplementedError(f"{type(self).__name__} has no at(t)")
 
 
 class PowerRate(LearningRate):
@@ -39,7 +39,7 @@ class LossEstimator(Struct):
     @virtual
     def estimate(self, t: int, loss: float, x: float, u: float) -> float:
         """x is the pair's occupancy in the learner's model, u its upper bound. With known transitions u = x."""
-        raise NotImplementedError
+        raise NotImplementedError(f"{type(self).__name__} has no estimate(t, loss, x, u)")
 
 
 class ImportanceWeighted(LossEstimator):

@@ -14,7 +14,7 @@ from occupancy.algorithms.model_based import (
     ContinuingPlannerCore,
     EpisodicPlanner,
     EpisodicPlannerCore,
-)  # fmt: skip
+)
 from occupancy.errors import real
 from occupancy.jit import Vector, inline, kernel
 from occupancy.jit.stream import Stream, log_gamma_draw, normal, restart
@@ -67,10 +67,7 @@ class Posterior(Beliefs):
 def _draw_row(posterior: Posterior, table: int, row: int) -> None:
     """A Dirichlet draw from the gammas' logarithms, since with a small prior they can all underflow."""
     sets = posterior.planner.sets
-    starts, drawn = (
-        sets.column_start[sets.first_column[table] : sets.first_column[table + 1]],
-        sets.lower[row:],
-    )
+    starts, drawn = (sets.column_start[sets.first_column[table] : sets.first_column[table + 1]], sets.lower[row:])
     top, total = -np.inf, 0.0
     for at in starts:
         drawn[at] = log_gamma_draw(posterior.stream, posterior.concentration + posterior.counts[at + row])
@@ -88,9 +85,7 @@ class _Sampling(Learner):
 
     core: Any
 
-    def _posterior(
-        self, layout: Layout, continuing: bool, common: dict[str, Any], **given: float | None
-    ) -> Posterior:
+    def _posterior(self, layout: Layout, continuing: bool, common: dict[str, Any], **given: float | None) -> Posterior:
         lowest, highest = checked_range(common["loss_range"])
         span = highest - lowest
         presets = {
@@ -147,12 +142,7 @@ class PSRL(_Sampling, ContinuingPlanner):
     ) -> None:
         self.layout = Layout([n_states], n_actions, available=available)
         common = {"loss_range": loss_range, "preset": preset, "seed": seed}
-        given = {
-            "concentration": concentration,
-            "prior_mean": prior_mean,
-            "prior_scale": prior_scale,
-            "growth": growth,
-        }
+        given = {"concentration": concentration, "prior_mean": prior_mean, "prior_scale": prior_scale, "growth": growth}
         self.core = ContinuingPlannerCore(self._posterior(self.layout, True, common, **given))
 
 
@@ -175,10 +165,5 @@ class EpisodicPSRL(_Sampling, EpisodicPlanner):
     ) -> None:
         self.layout = just_layout(layout)
         common = {"loss_range": loss_range, "preset": preset, "seed": seed}
-        given = {
-            "concentration": concentration,
-            "prior_mean": prior_mean,
-            "prior_scale": prior_scale,
-            "growth": growth,
-        }
+        given = {"concentration": concentration, "prior_mean": prior_mean, "prior_scale": prior_scale, "growth": growth}
         self.core = EpisodicPlannerCore(layout, self._posterior(layout, False, common, **given))

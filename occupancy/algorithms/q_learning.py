@@ -49,10 +49,7 @@ class QCore(EpisodicCore):
         for step in range(horizon):
             state, action = states[step], actions[step]
             t = visits[state, action] + 1
-            rate, ahead = (
-                (horizon + 1) / (horizon + t),
-                self.V[states[step + 1]] if step + 1 < horizon else 0.0,
-            )
+            rate, ahead = ((horizon + 1) / (horizon + t), self.V[states[step + 1]] if step + 1 < horizon else 0.0)
             loss, width = self.estimator.soften(losses[step], t, self.log_term), 0.0
             if self.width_weight:
                 width = self.width_weight * self.estimator.width(t, self.log_term)
@@ -71,16 +68,12 @@ class QCore(EpisodicCore):
 
 
 @inline
-def _bernstein_bonus(
-    core: QCore, state: int, action: int, t: int, rate: float, ahead: float, cap: float
-) -> float:
+def _bernstein_bonus(core: QCore, state: int, action: int, t: int, rate: float, ahead: float, cap: float) -> float:
     deviation = ahead - core.next_mean[state, action]
     core.next_mean[state, action] += deviation / t
     core.next_squares[state, action] += deviation * (ahead - core.next_mean[state, action])
     variance = core.next_squares[state, action] / t
-    beta = min(
-        core.variance_weight * math.sqrt((variance + core.variance_offset) / t) + core.lower_order / t, cap
-    )
+    beta = min(core.variance_weight * math.sqrt((variance + core.variance_offset) / t) + core.lower_order / t, cap)
     bonus = (beta - (1 - rate) * core.last_beta[state, action]) / (2 * rate)
     core.last_beta[state, action] = beta
     return bonus
@@ -155,25 +148,15 @@ class QLearning(EpisodicLearner):
             },
         }
         given = {"bonus_scale": bonus_scale, "log_scale": log_scale, "width_scale": width_scale}
-        chosen = self._settle(
-            preset, presets, **given, tight_floor=tight_floor, average_losses=average_losses
-        )
-        self.settings = {
-            "loss_range": loss_range,
-            "episodes": episodes,
-            "delta": delta,
-            "estimator": estimator,
-        }
+        chosen = self._settle(preset, presets, **given, tight_floor=tight_floor, average_losses=average_losses)
+        self.settings = {"loss_range": loss_range, "episodes": episodes, "delta": delta, "estimator": estimator}
         self.settings |= {"bonus": bonus, "preset": preset, **chosen}
         self.core = core = QCore(layout)
         core.estimator = means
         core.is_bernstein = one_of("bonus", bonus, ("hoeffding", "bernstein")) == "bernstein"
         self.name = core.estimator.prefix + self.name + ", Bernstein" * core.is_bernstein
         # The paper's S counts the states of one step, and its T the steps of all episodes.
-        pairs, steps = (
-            max(layout.widths) * layout.n_actions,
-            horizon * planned_episodes(episodes, preset),
-        )
+        pairs, steps = (max(layout.widths) * layout.n_actions, horizon * planned_episodes(episodes, preset))
         iota = math.log(pairs * steps / real("delta", delta, above=0, most=1))
         scale, p = real("bonus_scale", chosen["bonus_scale"], least=0), core.estimator.p
         core.log_term = real("log_scale", chosen["log_scale"], above=0) * (iota + math.log(2))
@@ -191,13 +174,8 @@ class QLearning(EpisodicLearner):
         if not flag("tight_floor", chosen["tight_floor"]):
             np.minimum(core.floors, horizon * lowest, out=core.floors)
         core.V, core.greedy = core.floors.repeat(layout.widths), layout.available.argmax(axis=1)
-        core.Q, core.visits = (
-            np.repeat(core.V[:, None], layout.n_actions, axis=1),
-            np.zeros(layout.shape, np.int64),
-        )
-        core.next_mean, core.next_squares, core.last_beta, core.loss_sum, core.ahead = np.zeros(
-            (5, *layout.shape)
-        )
+        core.Q, core.visits = (np.repeat(core.V[:, None], layout.n_actions, axis=1), np.zeros(layout.shape, np.int64))
+        core.next_mean, core.next_squares, core.last_beta, core.loss_sum, core.ahead = np.zeros((5, *layout.shape))
         core.policy[:] = np.eye(layout.n_actions)[core.greedy]
 
     @property

@@ -18,7 +18,7 @@ from occupancy.algorithms.model_based import (
     ContinuingPlannerCore,
     EpisodicPlanner,
     EpisodicPlannerCore,
-)  # fmt: skip
+)
 from occupancy.errors import real, whole
 from occupancy.jit import Table, Vector, kernel
 from occupancy.mdp.layout import Layout, just_layout
@@ -49,7 +49,7 @@ class Optimism(Beliefs):
             for action in range(n_actions):
                 n, optimistic = self.visits[state, action], self.lowest
                 if n > 0:
-                    if n != self.frozen_visits[state, action]:
+                    if n != planner.visits[state, action]:
                         summary = self.summaries[state * n_actions + action]
                         self.estimates[state, action] = self.estimator.estimate(summary, n, self.log_term)
                     width = self.width_scale * self.estimator.width(n, 7 * self.log_term)
@@ -58,14 +58,10 @@ class Optimism(Beliefs):
         for table in range(len(sets.first_row) - 1):
             visits = self.visits[planner.offsets[table] : planner.offsets[table + 1]]
             first, end = sets.first_column[table], sets.first_column[table + 1]
-            radius = self.radius_scale * math.sqrt(
-                14 * (end - first) * math.log(2 * n_actions * t / self.delta)
-            )
+            radius = self.radius_scale * math.sqrt(14 * (end - first) * math.log(2 * n_actions * t / self.delta))
             for row in range(visits.size):
                 n = visits.flat[row]
-                sets.free[sets.first_row[table] + row] = free = (
-                    min(radius / 2 / math.sqrt(n), 1.0) if n else 1.0
-                )
+                sets.free[sets.first_row[table] + row] = free = min(radius / 2 / math.sqrt(n), 1.0) if n else 1.0
                 sets.spare[sets.first_row[table] + row] = 1 - free
             for column in range(first, end):
                 start = sets.column_start[column]
@@ -83,9 +79,7 @@ def restart_after(step: int, p: float, changes: int) -> int:
         divisor = decimal.Decimal(changes) ** power
         index = max(1, int((step * divisor) ** (1 / (power + 1))))
         # Rounding to 30 places keeps an exact power from being pushed up to the next whole number.
-        while (
-            time := math.ceil(round(min(index ** (power + 1) / divisor, decimal.Decimal(NEVER)), 30))
-        ) <= step:
+        while (time := math.ceil(round(min(index ** (power + 1) / divisor, decimal.Decimal(NEVER)), 30))) <= step:
             index += 1
     return time
 
@@ -96,15 +90,8 @@ def _optimism(
     """Settle the learner's name and settings, and build its beliefs."""
     lowest, highest = checked_range(common["loss_range"])
     estimator = checked_estimator(common["estimator"], highest - lowest)
-    practical = {
-        "log_scale": 0.02,
-        "width_scale": estimator.practical_scale,
-        "radius_scale": 0.05,
-        "growth": 0.2,
-    }
-    chosen = learner._settle(
-        common["preset"], {"practical": practical, "paper": dict.fromkeys(given, 1.0)}, **given
-    )
+    practical = {"log_scale": 0.02, "width_scale": estimator.practical_scale, "radius_scale": 0.05, "growth": 0.2}
+    chosen = learner._settle(common["preset"], {"practical": practical, "paper": dict.fromkeys(given, 1.0)}, **given)
     learner.name, learner.settings = estimator.prefix + learner.name, common | chosen
     beliefs = Optimism(layout, continuing, estimator.size, chosen["growth"], highest - lowest)
     beliefs.estimator, beliefs.lowest, beliefs.estimates = estimator, lowest, np.zeros(layout.shape)
@@ -160,12 +147,7 @@ class UCRL2(ContinuingPlanner):
             "preset": preset,
             "changes": changes,
         }
-        given = {
-            "log_scale": log_scale,
-            "width_scale": width_scale,
-            "radius_scale": radius_scale,
-            "growth": growth,
-        }
+        given = {"log_scale": log_scale, "width_scale": width_scale, "radius_scale": radius_scale, "growth": growth}
         self.core = ContinuingPlannerCore(_optimism(self, self.layout, True, common, **given))
 
 
@@ -192,10 +174,5 @@ class EpisodicUCRL2(EpisodicPlanner):
     ) -> None:
         self.layout = just_layout(layout)
         common = {"loss_range": loss_range, "delta": delta, "estimator": estimator, "preset": preset}
-        given = {
-            "log_scale": log_scale,
-            "width_scale": width_scale,
-            "radius_scale": radius_scale,
-            "growth": growth,
-        }
+        given = {"log_scale": log_scale, "width_scale": width_scale, "radius_scale": radius_scale, "growth": growth}
         self.core = EpisodicPlannerCore(layout, _optimism(self, layout, False, common, **given))

@@ -45,7 +45,10 @@ class REPSCore(EpisodicCore):
             return PAUSED if phase == SEARCH else FAILED
         for state in range(len(self.x)):
             for action in range(self.x.shape[1]):
-                self.x[state, action], self.policy[state, action] = self.newton.x[state, action], self.newton.policy[state, action]
+                self.x[state, action], self.policy[state, action] = (
+                    self.newton.x[state, action],
+                    self.newton.policy[state, action],
+                )
         self.is_prepared = True
         self.policy_version += 1
         return READY
@@ -62,7 +65,9 @@ class REPSCore(EpisodicCore):
             rows.entry_loss[entry] = -rows.log_probability[entry]
         for step in range(len(states)):
             state, action = states[step], actions[step]
-            estimate = self.estimator.estimate(self.episodes + 1, losses[step] - self.lowest, self.x[state, action], self.upper[step])
+            estimate = self.estimator.estimate(
+                self.episodes + 1, losses[step] - self.lowest, self.x[state, action], self.upper[step]
+            )
             rows.pair_loss[state, action] += self.eta * estimate
         if count_trajectory(self.model, states, actions):
             estimate_rows(self.model, False)
@@ -75,7 +80,10 @@ def adopt_bounds(core: REPSCore) -> None:
     """Give the solver this epoch's confidence set."""
     rows, centre, width = core.newton.rows, core.model.empirical.probability, core.model.entry_width
     for entry in range(len(centre)):
-        rows.lower[entry], rows.upper[entry] = max(centre[entry] - width[entry], 0.0), min(centre[entry] + width[entry], 1.0)
+        rows.lower[entry], rows.upper[entry] = (
+            max(centre[entry] - width[entry], 0.0),
+            min(centre[entry] + width[entry], 1.0),
+        )
 
 
 class UOBREPS(EpisodicLearner):
@@ -113,7 +121,11 @@ class UOBREPS(EpisodicLearner):
         self.core = core = REPSCore(layout)
         core.model = LearnedModel(layout, real("log_scale", chosen["log_scale"], above=0) * log_term)
         core.estimator = ImportanceWeighted(real("gamma", chosen["gamma"], above=0))
-        core.eta, core.lowest, core.upper = real("eta", chosen["eta"], above=0) / (highest - lowest), lowest, np.zeros(H)
+        core.eta, core.lowest, core.upper = (
+            real("eta", chosen["eta"], above=0) / (highest - lowest),
+            lowest,
+            np.zeros(H),
+        )
         reachable = np.concatenate([layout.initial > 0, np.ones(layout.n_states - layout.widths[0], bool)])
         core.newton = EntropyNewton(layout, Softmax(copy.deepcopy(core.model.empirical)), reachable)
         adopt_bounds(core)

@@ -44,7 +44,7 @@ def double_chain(length: int = 3) -> Environment:
     moves, rewards = np.zeros((2 * length + 1, 2, 2 * length + 1)), np.zeros(2 * length + 1)
     for side, inner_reward in enumerate((0.1, -0.5)):
         chain = np.concatenate([[0], side * length + 1 + np.arange(length)])
-        moves[np.ix_(chain[1:], (0, 1), chain)] = (
+        moves[np.ix_(chain[1:], np.arange(2), chain)] = (
             riverswim(length + 1).mdp.transitions.toarray().reshape(-1, 2, length + 1)[1:]
         )
         moves[0, side, chain[1]], rewards[chain[1:]], rewards[chain[-1]] = 1, inner_reward, 0.5
@@ -85,17 +85,13 @@ def random_mdp(
     spread = width if successors is None else whole("successors", successors)
     check_size(horizon * width, actions)
     if horizon * width * actions * spread > _MAX_RANDOM_ENTRIES:
-        raise TooLargeError(
-            f"a random model may have at most {_MAX_RANDOM_ENTRIES:,} transition probabilities"
-        )
+        raise TooLargeError(f"a random model may have at most {_MAX_RANDOM_ENTRIES:,} transition probabilities")
     rng = np.random.default_rng(whole("seed", seed, least=0))
     tables: list[Any] = list(rng.dirichlet(np.full(spread, 0.5), (horizon - 1, width, actions)))
     if successors is not None:
         rows = np.arange(width * actions).repeat(spread)
         shape = (width * actions, width)
-        tables = [
-            sparse.coo_array((t.ravel(), (rows, rng.integers(width, size=t.size))), shape) for t in tables
-        ]
+        tables = [sparse.coo_array((t.ravel(), (rows, rng.integers(width, size=t.size))), shape) for t in tables]
     mdp = LayeredMDP(tables, np.full(width, 1 / width), actions)
     return Environment(mdp, rng.random(mdp.layout.shape) - bool(rewards))
 
@@ -114,9 +110,7 @@ def combination_lock(horizon: int = 10, seed: int = 0) -> Environment:
     return Environment(LayeredMDP([choices[action] for action in code[:-1]], [1, 0], 2), loss)
 
 
-def rare_loss(
-    horizon: int = 2, actions: int = 2, gap: float = 0.1, alpha: float = 1.5, seed: int = 0
-) -> Environment:
+def rare_loss(horizon: int = 2, actions: int = 2, gap: float = 0.1, alpha: float = 1.5, seed: int = 0) -> Environment:
     """The hard heavy-tailed instance: one state a layer, and sigma(alpha) = 1.
 
     One action a layer always costs 0. The others show -gap nearly always, so they look better, but a rare
@@ -134,10 +128,7 @@ def rare_loss(
     if excess(-11.9) < 0:
         raise ValueError(f"a gap of {gap:g} at alpha = {alpha:g} needs a loss rarer than 1e-12")
     loss = np.full((horizon, actions), gap)
-    loss[
-        np.arange(horizon),
-        np.random.default_rng(whole("seed", seed, least=0)).integers(actions, size=horizon),
-    ] = 0
+    loss[np.arange(horizon), np.random.default_rng(whole("seed", seed, least=0)).integers(actions, size=horizon)] = 0
     mdp = LayeredMDP([np.ones((1, actions, 1))] * (horizon - 1), n_actions=actions)
     return Environment(mdp, loss, RareLoss(10 ** brentq(excess, -11.9, 0)))
 
@@ -153,11 +144,7 @@ CATALOGUE: dict[str, Callable[..., Environment]] = {
 
 
 def make(
-    name: str,
-    horizon: int | None = None,
-    noise: Noise | None = None,
-    regime: Regime | None = None,
-    **options: Any,
+    name: str, horizon: int | None = None, noise: Noise | None = None, regime: Regime | None = None, **options: Any
 ) -> Environment:
     """An environment from the catalogue. A stationary one stays stationary unless it is given a horizon."""
     build = CATALOGUE[one_of("environment", name, tuple(CATALOGUE))]

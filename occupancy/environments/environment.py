@@ -25,11 +25,7 @@ class Environment:
     """
 
     def __init__(
-        self,
-        mdp: LayeredMDP | StationaryMDP,
-        mean_loss: Any,
-        noise: Noise | None = None,
-        regime: Regime | None = None,
+        self, mdp: LayeredMDP | StationaryMDP, mean_loss: Any, noise: Noise | None = None, regime: Regime | None = None
     ) -> None:
         if not isinstance(mdp, LayeredMDP | StationaryMDP):
             raise ValueError(f"expected a LayeredMDP or a StationaryMDP, not {type(mdp).__name__}")
@@ -50,9 +46,7 @@ class Environment:
         """An upper bound on (E|loss| ** alpha) ** (1 / alpha), over all pairs and episodes."""
         alpha = real("alpha", alpha, above=1, most=2)
         # The moment is convex in the mean, so it peaks at one end of the means' range.
-        return float(
-            max((self.noise or Noise()).moment(alpha, mean) for mean in self.loss_range) ** (1 / alpha)
-        )
+        return float(max((self.noise or Noise()).moment(alpha, mean) for mean in self.loss_range) ** (1 / alpha))
 
     @property
     def loss_range(self) -> tuple[float, float]:
@@ -102,7 +96,7 @@ def _feed(digest: Any, part: Any) -> None:
         digest.update(getattr(part, "__qualname__", type(part).__name__).encode())
 
 
-def _mean_over_successors(mdp: StationaryMDP, losses: Any) -> Table:
+def _mean_over_successors(mdp: StationaryMDP, losses: Any) -> Any:
     table, transitions = pair_major("mean_loss", losses, mdp.axis_order), mdp.transitions.tocoo()
     if table.shape != transitions.shape:
         raise ValueError(f"mean_loss has shape {np.shape(losses)}, which is not the shape of P")

@@ -55,7 +55,9 @@ def from_graph(
     if source == target:
         raise ValueError(f"the source and the target are both {source!r}")
     directed = graph.to_directed(as_view=True)
-    edges = [(tail_node, head, _delay(tail_node, head, data, weight)) for tail_node, head, data in directed.edges(data=True)]
+    edges = [
+        (tail_node, head, _delay(tail_node, head, data, weight)) for tail_node, head, data in directed.edges(data=True)
+    ]
     hops = nx.shortest_path_length(directed, target=target)
     if source not in hops:
         raise ValueError(f"no path leads from {source!r} to {target!r}")
@@ -73,7 +75,11 @@ def from_graph(
     hops_after = np.full(heads.shape, np.inf)
     for node, options in ways.items():
         for action, (head, delay) in enumerate(options):
-            heads[index[node], action], delays[index[node], action], hops_after[index[node], action] = index[head], delay, hops[head]
+            heads[index[node], action], delays[index[node], action], hops_after[index[node], action] = (
+                index[head],
+                delay,
+                hops[head],
+            )
     # A node that is too far away at some step is never visited then, but still needs an action.
     allowed = np.maximum(np.arange(horizon)[::-1, None], hops_after.min(axis=1))
     available = (hops_after <= allowed[:, :, None]).reshape(-1, n_actions)
@@ -102,7 +108,7 @@ def to_graph(model: LayeredMDP | StationaryMDP | Environment) -> Any:
     """
     import networkx as nx
 
-    mdp = model.mdp if isinstance(model, Environment) else model
+    mdp: Any = model.mdp if isinstance(model, Environment) else model
     layout, graph, is_layered = mdp.layout, nx.MultiDiGraph(), isinstance(mdp, LayeredMDP)
     for state, layer in enumerate(np.arange(layout.horizon).repeat(layout.widths).tolist()):
         graph.add_node(state, layer=layer, initial=0.0 if layer else float(layout.initial[state]))
@@ -112,7 +118,12 @@ def to_graph(model: LayeredMDP | StationaryMDP | Environment) -> Any:
     for layer, table in enumerate(mdp.transitions if is_layered else [mdp.transitions]):
         entries = table.tocoo()
         states, actions = np.divmod(entries.row, layout.n_actions)
-        columns = (states + layout.offsets[layer], entries.col + layout.offsets[layer + is_layered], actions, entries.data)
+        columns = (
+            states + layout.offsets[layer],
+            entries.col + layout.offsets[layer + is_layered],
+            actions,
+            entries.data,
+        )
         rows = zip(*(column.tolist() for column in columns), strict=True)
         graph.add_edges_from((state, successor, action, {"probability": p}) for state, successor, action, p in rows)
     return graph

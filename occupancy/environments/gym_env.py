@@ -29,7 +29,7 @@ class TabularEnv(gymnasium.Env):
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[int, dict[str, Any]]:
         super().reset(seed=seed)
         self.stream.counter = int(self.np_random.integers(2**63))
-        self.state, self.layer = int(self.np_random.choice(len(self.layout.initial), p=self.layout.initial)), 0
+        self.state, self.layer = (int(self.np_random.choice(len(self.layout.initial), p=self.layout.initial)), 0)
         return self.state, self._info()
 
     def step(self, action: Any) -> tuple[int, float, bool, bool, dict[str, Any]]:
@@ -43,10 +43,12 @@ class TabularEnv(gymnasium.Env):
         if self.layer == len(self.tables):
             self.state = layout.n_states
         else:
-            table, row = self.tables[self.layer], (state - layout.offsets[self.layer]) * layout.n_actions + action
+            table, row = (self.tables[self.layer], (state - layout.offsets[self.layer]) * layout.n_actions + action)
             span = slice(*table.indptr[row : row + 2])
             self.layer += self.is_layered
-            self.state = int(layout.offsets[self.layer] + self.np_random.choice(table.indices[span], p=table.data[span]))
+            self.state = int(
+                layout.offsets[self.layer] + self.np_random.choice(table.indices[span], p=table.data[span])
+            )
         return self.state, -loss, self.state == layout.n_states, False, self._info() | {"action": action}
 
     def _info(self) -> dict[str, Any]:

@@ -41,9 +41,7 @@ class Noise(Struct):
 
     def _require_tail_above(self, tail_index: float, alpha: float) -> None:
         if alpha >= tail_index:
-            raise ValueError(
-                f"{self} has no finite moment of order {alpha:g}; alpha must be below {tail_index:g}"
-            )
+            raise ValueError(f"{self} has no finite moment of order {alpha:g}; alpha must be below {tail_index:g}")
 
 
 @kernel
@@ -80,9 +78,7 @@ def _symmetric_moment(
     alpha: float, shift: float, scale: float, moment: float, quantile: Callable[[float], float]
 ) -> float:
     """The same for a symmetric Y, as an even mixture of its lower half and that half's mirror image."""
-    halves = (
-        _shifted_moment(alpha, side, scale, moment, lambda u: quantile(u / 2)) for side in (shift, -shift)
-    )
+    halves = (_shifted_moment(alpha, side, scale, moment, lambda u: quantile(u / 2)) for side in (shift, -shift))
     return sum(halves) / 2
 
 
@@ -126,9 +122,7 @@ class StudentT(Noise):
 
         df = self.df
         self._require_tail_above(df, alpha)
-        moment = (
-            df ** (alpha / 2) * math.gamma((alpha + 1) / 2) * poch(df / 2, -alpha / 2) / math.sqrt(math.pi)
-        )
+        moment = df ** (alpha / 2) * math.gamma((alpha + 1) / 2) * poch(df / 2, -alpha / 2) / math.sqrt(math.pi)
         return _symmetric_moment(alpha, mean, self.scale, float(moment), lambda u: stdtrit(df, u))
 
 
@@ -185,9 +179,7 @@ class Weibull(Noise):
 
     def moment(self, alpha: float, mean: float = 0.0) -> float:
         shape, moment = self.shape, math.gamma(1 + alpha / self.shape)
-        return _shifted_moment(
-            alpha, mean - self._mean, self.scale, moment, lambda u: (-math.log(u)) ** (1 / shape)
-        )
+        return _shifted_moment(alpha, mean - self._mean, self.scale, moment, lambda u: (-math.log(u)) ** (1 / shape))
 
 
 class Gaussian(Noise):

@@ -39,7 +39,7 @@ class Adversary(Struct):
     @virtual
     def choose(self, history: History, policy: Const[Table], mean: Table) -> bool:
         """Update `mean` for the coming episode, played with `policy`. Returns whether it changed."""
-        raise NotImplementedError
+        raise NotImplementedError(f"{type(self).__name__} has no choose(history, policy, mean)")
 
     def bind(self, layout: Layout, mean: Table) -> "Adversary":
         """An adversary is its own regime."""
@@ -123,10 +123,7 @@ class Phases:
 
     def bind(self, layout: Layout, mean: Table) -> Adversary:
         """The adversary that plays this regime on a model with these means."""
-        first, growth = (
-            whole("first", self.first, most=10**15),
-            real("growth", self.growth, least=1.001, most=1e3),
-        )
+        first, growth = (whole("first", self.first, most=10**15), real("growth", self.growth, least=1.001, most=1e3))
         tables = [mean, _mirrored(layout, mean)] if self.means is None else _tables(layout, self.means)
         totals = itertools.accumulate(round(first * growth**phase) for phase in itertools.count())
         ends = [*itertools.takewhile(lambda end: end < _FOREVER, totals), _FOREVER]

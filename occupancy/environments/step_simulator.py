@@ -47,11 +47,7 @@ class StepSimulator(Struct):
             self.uniform_paid += (self.rounds - self.stage_start) * self.uniform_excess
         self.stage_start, self.stage_end, env = ends[stage], ends[stage + 1], self.environments[stage]
         self.row_start, self.successor, self.probability = env.mdp.rows
-        self.mean, self.noise, self.gain = (
-            env.mean_loss,
-            env.noise or Noise(),
-            optimal_gain(env.mdp, env.mean_loss),
-        )
+        self.mean, self.noise, self.gain = (env.mean_loss, env.noise or Noise(), optimal_gain(env.mdp, env.mean_loss))
         self.uniform_excess = uniform_gain(env.mdp, env.mean_loss) - self.gain
 
     def step(self, action: int) -> tuple[float, int]:
@@ -65,16 +61,7 @@ class StepSimulator(Struct):
 
     def progress(self) -> dict[str, Any]:
         """All that depends on the steps played so far."""
-        names = (
-            "state",
-            "start",
-            "rounds",
-            "stage_start",
-            "paid",
-            "paid_error",
-            "uniform_paid",
-            "uniform_excess",
-        )
+        names = ("state", "start", "rounds", "stage_start", "paid", "paid_error", "uniform_paid", "uniform_excess")
         return {name: getattr(self, name) for name in names}
 
     def resume(self, progress: dict[str, Any]) -> None:
@@ -102,9 +89,7 @@ def draw_step(simulator: StepSimulator, action: int) -> tuple[float, int]:
     begin, end = simulator.row_start[row], simulator.row_start[row + 1]
     restart(simulator.stream, simulator.start + simulator.rounds)
     entry = begin + pick(simulator.stream, simulator.probability[begin:end])
-    return simulator.noise.around(
-        simulator.stream, simulator.mean[simulator.state, action]
-    ), simulator.successor[entry]
+    return simulator.noise.around(simulator.stream, simulator.mean[simulator.state, action]), simulator.successor[entry]
 
 
 @inline

@@ -12,7 +12,9 @@ from occupancy.mdp.layout import check_size
 from occupancy.mdp.stationary import StationaryMDP
 
 
-def from_mdptoolbox(P: Any, R: Any, horizon: int | None = None, noise: Noise | None = None, initial: Any = None) -> Environment:
+def from_mdptoolbox(
+    P: Any, R: Any, horizon: int | None = None, noise: Noise | None = None, initial: Any = None
+) -> Environment:
     """P is (A, S, S), or A matrices. R is (S,), (S, A), or shaped like P for a reward on each transition."""
     mdp, rewards = StationaryMDP(_stacked(P), "ass", initial), as_array("R", _stacked(R))
     if rewards.shape == (mdp.n_states,):
@@ -64,7 +66,9 @@ def _from_pairs(rewards: Any, moves: Any, s_indices: Any, a_indices: Any) -> tup
     states, actions = numbers("s_indices", s_indices, (n_pairs,)), numbers("a_indices", a_indices, (n_pairs,))
     valid = (states >= 0) & (states < n_states) & (actions >= 0) & (states % 1 == 0) & (actions % 1 == 0)
     if not valid.all():
-        raise ValueError(f"pair {valid.argmin()} has state {states[valid.argmin()]:g} and action {actions[valid.argmin()]:g}")
+        raise ValueError(
+            f"pair {valid.argmin()} has state {states[valid.argmin()]:g} and action {actions[valid.argmin()]:g}"
+        )
     n_actions = int(actions.max()) + 1
     check_size(n_states, n_actions)
     rows = (states * n_actions + actions).astype(np.int64)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from occupancy.algorithms.continuing import ContinuingCore, ContinuingLearner
-from occupancy.algorithms.learner import READY
+from occupancy.algorithms.learner import FAILED, READY
 from occupancy.environments.step_simulator import StepSimulator, close_step, draw_step
 from occupancy.experiments.report import Report, is_due, note
 from occupancy.jit import Const, Mask, kernel
@@ -18,19 +18,16 @@ class ContinuingMatch:
     def play(self, report: Report, stop: int) -> None:
         """Play until the learner has seen `stop` steps."""
         learner, simulator = self.learner, self.simulator
-        while True:
-            if _play(learner.core, simulator, learner.layout.available, report, stop) != READY:
-                learner.act(simulator.state)
-            elif learner.steps < stop:
-                simulator.enter_stage()
-            else:
+        while (status := _play(learner.core, simulator, learner.layout.available, report, stop)) != FAILED:
+            if learner.steps == stop:
                 return
+            if status == READY:
+                simulator.enter_stage()
+        raise learner.failure()
 
 
 @kernel
-def _play(
-    core: ContinuingCore, simulator: StepSimulator, available: Const[Mask], report: Report, stop: int
-) -> int:
+def _play(core: ContinuingCore, simulator: StepSimulator, available: Const[Mask], report: Report, stop: int) -> int:
     while core.steps < stop and simulator.rounds < simulator.stage_end:
         state = simulator.state
         action = core.act(state)
@@ -48,8 +45,6 @@ def _play(
         core.steps += 1
         close_step(simulator, action, successor)
         if is_due(report, core.steps):
-            uniform = (
-                simulator.uniform_paid + (simulator.rounds - simulator.stage_start) * simulator.uniform_excess
-            )
+            uniform = simulator.uniform_paid + (simulator.rounds - simulator.stage_start) * simulator.uniform_excess
             note(report, simulator.paid + simulator.paid_error, uniform)
     return READY

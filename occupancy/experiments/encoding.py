@@ -59,7 +59,9 @@ def shaped(name: str, values: Any, shape: tuple[int, ...]) -> Any:
     array = as_array(name, values)
     known = math.prod(length for length in shape if length != -1)
     full = tuple(array.size // max(known, 1) if length == -1 else length for length in shape)
-    if [length for length in array.shape if length != 1] != [length for length in full if length != 1] and array.size + math.prod(full):
+    if [length for length in array.shape if length != 1] != [
+        length for length in full if length != 1
+    ] and array.size + math.prod(full):
         wanted = ", ".join("any" if length == -1 else str(length) for length in shape)
         raise ValueError(f"{name} has shape {array.shape}, but ({wanted}) is needed")
     return array.reshape(full)
@@ -100,7 +102,9 @@ def _decode_tables(fields: Fields, name: str, width: int, n_actions: int) -> lis
             tables.append(tables[whole(f"{place}.same_as", earlier, least=0, most=layer - 1)])
         else:
             table = Fields(place, table, ("shape", "rows", "columns", "values"))
-            shape = [whole(f"{place}.shape", length) for length in shaped(f"{place}.shape", table["shape"], (2,)).tolist()]
+            shape = [
+                whole(f"{place}.shape", length) for length in shaped(f"{place}.shape", table["shape"], (2,)).tolist()
+            ]
             check_size(max(shape), 1)
             values = shaped(f"{place}.values", table["values"], (-1,))
             at = [indices(f"{place}.{axis}", table[axis], values.shape, fields) for axis in ("rows", "columns")]
@@ -133,8 +137,11 @@ def decode_model(fields: Fields, n_actions: int | None = None) -> Any:
         available = shaped("available", available, (-1, n_actions))
     if "widths" in fields and not fields.keys() & {"transitions", "upper"}:
         return Layout(shaped("widths", fields["widths"], (-1,)).tolist(), n_actions, initial, available)
+    kind: Any
     kind, names = (ConfidenceSet, ("lower", "upper")) if "upper" in fields else (LayeredMDP, ("transitions",))
-    return kind(*(_decode_tables(fields, name, len(initial), n_actions) for name in names), initial, n_actions, available)
+    return kind(
+        *(_decode_tables(fields, name, len(initial), n_actions) for name in names), initial, n_actions, available
+    )
 
 
 def encode_problem(problem: Problem | EntropyProblem) -> dict[str, Any]:
@@ -156,7 +163,9 @@ def decode_problem(fields: Fields, given: dict[str, Any]) -> Problem | EntropyPr
     polytope = Polytope(model)
     loss = shaped("loss", loss, polytope.shape)
     if "transition_loss" in fields:
-        return EntropyProblem(model, loss, _decode_tables(fields, "transition_loss", len(model.layout.initial), loss.shape[1]))
+        return EntropyProblem(
+            model, loss, _decode_tables(fields, "transition_loss", len(model.layout.initial), loss.shape[1])
+        )
     if "regulariser" in fields and "alpha" in fields:
         raise ValueError("give alpha or regulariser, not both")
     described = fields.get("regulariser") or {"type": "Tsallis", "settings": {"alpha": fields["alpha"]}}
@@ -208,6 +217,12 @@ def decode_learner(fields: Fields, given: dict[str, Any]) -> Any:
     inherited = {"index_base": fields.get("index_base", 0)}
     model = decode_model(Fields("model", inherited | Fields("model", fields["model"], MODEL_FIELDS)))
     layout = model if isinstance(model, Layout) else model.layout
-    known = {"mdp": model, "layout": layout, "n_states": layout.n_states, "n_actions": layout.n_actions, "available": layout.available}
+    known = {
+        "mdp": model,
+        "layout": layout,
+        "n_states": layout.n_states,
+        "n_actions": layout.n_actions,
+        "available": layout.available,
+    }
     wanted = {name: known[name] for name in inspect.signature(kind).parameters if name in known}
     return call(kind.__name__, kind, **wanted | settings)

@@ -3,15 +3,8 @@
 import numpy as np
 
 from occupancy.algorithms.episodic import EpisodicCore, EpisodicLearner, first_impossible_step
-from occupancy.algorithms.learner import READY
-from occupancy.environments.simulator import (
-    Simulator,
-    close_episode,
-    cost_of_occupancy,
-    regrets,
-    roll_out,
-    set_means,
-)  # fmt: skip
+from occupancy.algorithms.learner import FAILED, READY
+from occupancy.environments.simulator import Simulator, close_episode, cost_of_occupancy, regrets, roll_out, set_means
 from occupancy.experiments.report import Report, is_due, note
 from occupancy.jit import Struct, kernel
 from occupancy.mdp.dynamics import Dynamics, walk_policy
@@ -39,8 +32,9 @@ class EpisodicMatch(Struct):
 
     def play(self, report: Report, stop: int) -> None:
         """Play until the learner has seen `stop` episodes."""
-        while _play(self, report, stop) != READY:
-            self.learner.prepare()
+        while (status := _play(self, report, stop)) != READY:
+            if status == FAILED:
+                raise self.learner.failure()
 
 
 @kernel
@@ -54,9 +48,7 @@ def _play(match: EpisodicMatch, report: Report, stop: int) -> int:
         if match.use_occupancy:
             simulator.episode_cost = cost_of_occupancy(core.x, simulator.cost)
         elif means_changed or core.policy_version != match.evaluated_version:
-            simulator.episode_cost = walk_policy(
-                simulator.dynamics, core.policy, simulator.cost, simulator.walk
-            )
+            simulator.episode_cost = walk_policy(simulator.dynamics, core.policy, simulator.cost, simulator.walk)
             match.evaluated_version = core.policy_version
         roll_out(simulator, core.policy)
         if match.check_steps and first_impossible_step(match.believed, history.states, history.actions) >= 0:
@@ -66,10 +58,7 @@ def _play(match: EpisodicMatch, report: Report, stop: int) -> int:
                 raise ValueError("the environment drew a loss that is not finite")
             if len(report.losses):
                 row = core.episodes - report.start
-                report.states[row, step], report.actions[row, step] = (
-                    history.states[step],
-                    history.actions[step],
-                )
+                report.states[row, step], report.actions[row, step] = (history.states[step], history.actions[step])
                 report.losses[row, step] = history.losses[step]
         if len(report.iterates):
             logged = core.x if match.has_iterates else core.policy

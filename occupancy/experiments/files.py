@@ -37,8 +37,11 @@ def write_csv(path: FilePath, records: Sequence[dict[str, Any]]) -> None:
     """Write a table. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     text, header = io.StringIO(), list(dict.fromkeys(name for record in records for name in record))
     writer = csv.writer(text)
-    for row in (header, *([record.get(name) for name in header] for record in records)):
-        writer.writerow(f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(tuple("=+-@")) else cell for cell in row)
+    rows: list[list[Any]] = [header, *([record.get(name) for name in header] for record in records)]
+    for row in rows:
+        writer.writerow(
+            f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(tuple("=+-@")) else cell for cell in row
+        )
     with atomic_write(path) as file:
         file.write(text.getvalue().encode())
 

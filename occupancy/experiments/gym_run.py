@@ -23,7 +23,7 @@ class _Numbering:
         if isinstance(space, spaces.MultiDiscrete):
             self.sizes, self.starts = space.nvec.ravel().tolist(), space.start.ravel()
         elif all(isinstance(part, spaces.Discrete) for part in parts):
-            self.sizes, self.starts = [int(part.n) for part in parts], np.array([part.start for part in parts])
+            self.sizes, self.starts = ([int(part.n) for part in parts], np.array([part.start for part in parts]))
         else:
             raise ValueError(f"the {name} space must be Discrete, MultiDiscrete or a Tuple of Discrete, not {space}")
         self.space, self.size, self.is_tuple = space, math.prod(self.sizes), isinstance(space, spaces.Tuple)
@@ -44,7 +44,10 @@ def gymnasium_layout(env: Any, horizon: int | None = None) -> Layout:
     Layer 0 is one state with one action, whose transition is the reset. Each later layer has a state for
     each observation, and one more for an episode that has ended.
     """
-    n_states, n_actions = _Numbering("observation", env.observation_space).size, _Numbering("action", env.action_space).size
+    n_states, n_actions = (
+        _Numbering("observation", env.observation_space).size,
+        _Numbering("action", env.action_space).size,
+    )
     if horizon is None:
         return Layout([n_states], n_actions)
     horizon = whole("horizon", horizon)
@@ -55,7 +58,14 @@ def gymnasium_layout(env: Any, horizon: int | None = None) -> Layout:
 
 
 def run_gymnasium(
-    learner: Any, env: Any, episodes: int | None = None, seed: int = 0, *, steps: int | None = None, horizon: int | None = None, progress: bool = True
+    learner: Any,
+    env: Any,
+    episodes: int | None = None,
+    seed: int = 0,
+    *,
+    steps: int | None = None,
+    horizon: int | None = None,
+    progress: bool = True,
 ) -> Vector:
     """Advance a learner built on `gymnasium_layout(env, horizon)`. Returns each episode's, or step's, reward.
 
@@ -80,13 +90,17 @@ def run_gymnasium(
             learner.update(state, action, -rewards[index], successor)
             state = states.number(env.reset()[0]) if cut_short and not ended else successor
             continue
-        policy, (visited, taken), losses = learner.policy(), np.zeros((2, layout.horizon), int), np.zeros(layout.horizon)
+        policy, (visited, taken), losses = (
+            learner.policy(),
+            np.zeros((2, layout.horizon), int),
+            np.zeros(layout.horizon),
+        )
         for step in range(1, layout.horizon):
             visited[step] = layout.offsets[step] + state
             if state < states.size:
                 taken[step] = rng.choice(actions.size, p=policy[visited[step]])
                 observation, reward, ended, cut_short, _ = env.step(actions.element(taken[step]))
-                losses[step], state = -reward, states.size if ended or cut_short else states.number(observation)
+                losses[step], state = (-reward, states.size if ended or cut_short else states.number(observation))
         learner.update(visited, taken, losses)
         rewards[index], state = 0.0 - losses.sum(), states.number(env.reset()[0])
     return rewards

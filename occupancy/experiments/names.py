@@ -32,12 +32,7 @@ NOISES: dict[str, Factory] = {
     "weibull": Weibull,
     "gaussian": Gaussian,
 }
-REGIMES: dict[str, Factory] = {
-    "stochastic": Stochastic,
-    "corrupted": Corrupted,
-    "phases": Phases,
-    "chaser": Chaser,
-}
+REGIMES: dict[str, Factory] = {"stochastic": Stochastic, "corrupted": Corrupted, "phases": Phases, "chaser": Chaser}
 
 # Each learner's class with episodes, its class without, and its mean estimator given alpha and sigma.
 _ESTIMATORS: dict[str, Factory] = {
@@ -100,9 +95,7 @@ def call(name: Any, factory: Factory, /, *values: Any, **options: Any) -> Any:
     try:
         signature.bind(*values, **options)
     except TypeError as error:
-        raise ValueError(
-            f"{name}: {error}; it takes {', '.join(signature.parameters) or 'nothing'}"
-        ) from None
+        raise ValueError(f"{name}: {error}; it takes {', '.join(signature.parameters) or 'nothing'}") from None
     return factory(*values, **options)
 
 
@@ -157,9 +150,7 @@ def _gymnasium(name: str, options: dict[str, Any]) -> Any:
     try:
         import gymnasium
     except ImportError:
-        raise ValueError(
-            "Gymnasium is not installed; install this package with the extra [gymnasium]"
-        ) from None
+        raise ValueError("Gymnasium is not installed; install this package with the extra [gymnasium]") from None
     try:
         return gymnasium.make(name, **options)
     except (gymnasium.error.Error, TypeError, LookupError, ImportError) as error:

@@ -33,10 +33,7 @@ def new_figure(width: float, height: float) -> Any:
 
 def line_style(index: int) -> dict[str, str]:
     """The colour and dashes of a plot's index-th line."""
-    return {
-        "color": _COLOURS[index % len(_COLOURS)],
-        "linestyle": _DASHES[index // len(_COLOURS) % len(_DASHES)],
-    }
+    return {"color": _COLOURS[index % len(_COLOURS)], "linestyle": _DASHES[index // len(_COLOURS) % len(_DASHES)]}
 
 
 def add_legend(figure: Any, lines: list[Any], labels: list[str], columns: int) -> None:
@@ -55,9 +52,7 @@ def save(figure: Any, path: FilePath | None) -> Any:
 
 
 def plot_regret(
-    results: Result | Sequence[Result] | Mapping[str, Sequence[Result]],
-    path: FilePath | None = None,
-    title: str = "",
+    results: Result | Sequence[Result] | Mapping[str, Sequence[Result]], path: FilePath | None = None, title: str = ""
 ) -> Any:
     """Regret on linear and logarithmic axes. Returns the Matplotlib figure, and saves it if given a path.
 
@@ -72,9 +67,7 @@ def plot_regret(
         if any(not np.array_equal(run.times, runs[0].times) for run in runs):
             raise ValueError(f"the runs of {label} report regret at different times")
         times, style = runs[0].times, line_style(index)
-        lowest, low, median, high, highest = np.quantile(
-            [run.regret for run in runs], (0, 0.25, 0.5, 0.75, 1), axis=0
-        )
+        lowest, low, median, high, highest = np.quantile([run.regret for run in runs], (0, 0.25, 0.5, 0.75, 1), axis=0)
         for axes in (linear, logarithmic):
             (line,) = axes.plot(times, median, **style)
             for below, above, opacity in ((lowest, highest, 0.08), (low, high, 0.2)):
@@ -136,24 +129,14 @@ def plot_policy(mdp: LayeredMDP, policy: ArrayLike, path: FilePath | None = None
         ends = (first + entries.row // layout.n_actions, layout.offsets[layer + 1] + entries.col)
         colours = [line_style(action)["color"] for action in entries.row % layout.n_actions]
         segments = np.stack([places[ends[0]], places[ends[1]]], axis=1)
-        axes.add_collection(
-            LineCollection(list(segments), linewidths=8 * flow, colors=colours, alpha=0.4, zorder=0)
-        )
+        axes.add_collection(LineCollection(list(segments), linewidths=8 * flow, colors=colours, alpha=0.4, zorder=0))
     for state in states:
-        radius, angles = (
-            0.08 + 0.34 * np.sqrt(x[state].sum()),
-            360 * np.concatenate([[0], shares[state].cumsum()]),
-        )
-        for action in np.flatnonzero(shares[state] > 1e-4):
-            axes.add_patch(
-                Wedge(places[state], radius, *angles[action : action + 2], fc=line_style(action)["color"])
-            )
+        radius, angles = (0.08 + 0.34 * np.sqrt(x[state].sum()), 360 * np.concatenate([[0], shares[state].cumsum()]))
+        for action in np.flatnonzero(shares[state] > 1e-4).tolist():
+            axes.add_patch(Wedge(places[state], radius, *angles[action : action + 2], fc=line_style(action)["color"]))
     axes.set(xlim=(-0.6, layout.horizon - 0.4), ylim=(-0.6, max(layout.widths) - 0.4), aspect="equal")
     axes.set(xlabel="layer", ylabel="state")
     axes.locator_params(integer=True)
-    keys = [
-        Patch(color=line_style(action)["color"], label=f"action {action}")
-        for action in range(layout.n_actions)
-    ]
+    keys = [Patch(color=line_style(action)["color"], label=f"action {action}") for action in range(layout.n_actions)]
     figure.legend(handles=keys, loc="outside lower center", ncols=min(layout.n_actions, 7), frameon=False)
     return save(figure, path)

@@ -28,22 +28,24 @@ class Report(Struct):
     losses: Table
     iterates: Table  # one flattened table for each episode
 
-    def __init__(self, start: int, count: int, times: ArrayLike | None, recorded_steps: int, recorded_pairs: int) -> None:
+    def __init__(
+        self, start: int, count: int, times: ArrayLike | None, recorded_steps: int, recorded_pairs: int
+    ) -> None:
         """Cover `count` rounds after `start`. Each records that many steps and pairs, which may be 0."""
         if count * max(recorded_steps, recorded_pairs) > MAX_RECORDED_STEPS:
-            raise TooLargeError(f"a run can record at most {MAX_RECORDED_STEPS:,} steps, and as many entries of iterates")
+            raise TooLargeError(
+                f"a run can record at most {MAX_RECORDED_STEPS:,} steps, and as many entries of iterates"
+            )
         end = start + count
         if times is None:
             chosen = usual_times(start, end)
         else:
-            chosen = [
-                whole("each time", time, least=start + 1, most=end) for time in np.ravel(times).tolist()
-            ]
+            chosen = [whole("each time", time, least=start + 1, most=end) for time in np.ravel(times).tolist()]
         self.start, self.times = start, np.array(sorted({*chosen, end}), np.int64)
         self.regret, self.uniform_regret = np.zeros((2, len(self.times)))
         shape = (count if recorded_steps else 0, recorded_steps)
         self.states, self.actions = np.zeros((2, *shape), np.int64)
-        self.losses, self.iterates = np.zeros(shape), np.zeros((count if recorded_pairs else 0, recorded_pairs))
+        self.losses, self.iterates = (np.zeros(shape), np.zeros((count if recorded_pairs else 0, recorded_pairs)))
 
 
 @inline

@@ -66,11 +66,7 @@ def run(
     report = Report(start, count, times, learner.layout.horizon if record else 0, pairs)
     simulator = _open_accounts(learner, env, seed, start)
     learner.adopt_seed(seed)
-    match = (
-        EpisodicMatch(learner, env.mdp, simulator)
-        if unit == "episode"
-        else ContinuingMatch(learner, simulator)
-    )
+    match = EpisodicMatch(learner, env.mdp, simulator) if unit == "episode" else ContinuingMatch(learner, simulator)
     match.play(report, start)  # loads or compiles the loop, off the clock
     began, done, chunk = time.perf_counter(), 0, 1
     with tqdm(total=count, unit=unit, unit_scale=True, delay=1, leave=False, disable=not progress) as bar:
@@ -95,23 +91,34 @@ def run(
         time.perf_counter() - began,
         learner.diagnostics(),
         {"learner": {name: encode_setting(value) for name, value in learner.settings.items()}, "versions": versions()},
-        _trace(learner, report) if record else None,
+        _trace(learner, report, seed) if record else None,
     )
 
 
-def _trace(learner: Any, report: Report) -> Trace:
+def _trace(learner: Any, report: Report, seed: int) -> Trace:
     tables = report.iterates.reshape(-1, *learner.layout.shape) if report.iterates.size else None
-    logged = (tables, None) if hasattr(type(learner), "x") else (None, tables)
-    return Trace(learner, report.states, report.actions, report.losses, *logged, start=report.start)
+    iterates, policies = (tables, None) if hasattr(type(learner), "x") else (None, tables)
+    trace = Trace(learner, report.states, report.actions, report.losses, iterates, policies, report.start)
+    settings = trace.description["learner"]["settings"]
+    if settings.get("seed", 0) is None:  # it drew with the run's seed, which a replay has to know
+        settings["seed"] = seed
+    return trace
 
 
 @functools.cache
 def versions() -> dict[str, str]:
     """The versions on which a result's last bits depend."""
-    return {"occupancy": __version__, "numba": numba.__version__, "numpy": np.__version__, "python": platform.python_version()}
+    return {
+        "occupancy": __version__,
+        "numba": numba.__version__,
+        "numpy": np.__version__,
+        "python": platform.python_version(),
+    }
 
 
-def run_batch(runs: Iterable[tuple[Any, Any, int]], episodes: int | None = None, *, threads: int | None = None, **options: Any) -> list[Result]:
+def run_batch(
+    runs: Iterable[tuple[Any, Any, int]], episodes: int | None = None, *, threads: int | None = None, **options: Any
+) -> list[Result]:
     """`run` each (learner, env, seed), on `threads` threads (by default one a core). The loops release the GIL."""
     jobs, stop = list(runs), threading.Event()
     if len({id(learner) for learner, _, _ in jobs}) < len(jobs):
@@ -135,7 +142,7 @@ def _open_accounts(learner: Any, env: Environment | ChangingEnvironment, seed: i
             f"the learner was built for {learner.layout}, and the environment's {env.mdp.layout} "
             "differs in its layers or its available actions"
         )
-    simulator = env.simulator(seed)
+    simulator: Any = env.simulator(seed)
     simulator.start = start
     earlier = learner.accounts
     if earlier is not None and earlier.fingerprint == env.fingerprint:

@@ -18,7 +18,7 @@ from occupancy.experiments.encoding import (
     encode_problem,
     is_built_in,
     shaped,
-)  # fmt: skip
+)
 from occupancy.experiments.files import FilePath, naming
 from occupancy.experiments.result import Result
 from occupancy.experiments.trace import TRACE_FIELDS, Trace, decode_trace
@@ -60,7 +60,9 @@ def save(item: Any, path: FilePath, solution: Solution | None = None) -> None:
     elif isinstance(item, Learner) and is_built_in(item):
         write_document(path, "checkpoint", encode_checkpoint(item))
     else:
-        raise ValueError(f"only a problem, a trace, a built-in learner or a result can be saved, not {type(item).__name__}")
+        raise ValueError(
+            f"only a problem, a trace, a built-in learner or a result can be saved, not {type(item).__name__}"
+        )
 
 
 def encode_checkpoint(learner: Any) -> dict[str, Any]:
@@ -103,7 +105,9 @@ def read_items(path: FilePath) -> list[tuple[str, Fields]]:
             raise ValueError('it is not one of our files: it has no field "format", and is not a problem')
         name = one_of("format", item.get("format", "occupancy-problem"), tuple(f"occupancy-{kind}" for kind in _FIELDS))
         if whole("version", item.get("version", 1)) > VERSION:
-            raise ValueError(f"it has version {item['version']}, and this release reads up to {VERSION}; upgrade occupancy")
+            raise ValueError(
+                f"it has version {item['version']}, and this release reads up to {VERSION}; upgrade occupancy"
+            )
         kind = name.removeprefix("occupancy-")
         items.append((kind, Fields(f"the {kind}", item, ("format", "version", *_FIELDS[kind]))))
     return items

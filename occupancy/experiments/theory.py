@@ -51,16 +51,12 @@ def regret_bounds(env: Environment, alpha: float, episodes: int, sigma: float | 
     G = H ** (1 / a) * layout.n_states ** (1 - 1 / a)
     N = G * layout.n_actions ** (1 - 1 / a)
     M = 32 * a**2 * H**2 * beta * C ** (2 - a) / (a - 1) + (1 + G) / beta + 2 * C ** (1 - a) * (1 + G)
-    kappa = (
-        4 * a**2 / (a - 1) * beta * C ** (2 - 2 * a) * N * sigma * min(1 + math.log(T), (2 * a - 1) / (a - 1))
-    )
+    kappa = 4 * a**2 / (a - 1) * beta * C ** (2 - 2 * a) * N * sigma * min(1 + math.log(T), (2 * a - 1) / (a - 1))
     self_bounding = math.inf
     if isinstance(env.regime, Stochastic | Corrupted):
         # Corruption moves the learner's loss and the best policy's by at most the budget each.
         slack = 2 * getattr(env.regime, "budget", 0.0)
         with np.errstate(over="ignore"):
-            instance_term = (
-                np.float64(M * sigma) ** (a / (a - 1)) * hardness * (1 + math.log(T)) if hardness else 0.0
-            )
+            instance_term = np.float64(M * sigma) ** (a / (a - 1)) * hardness * (1 + math.log(T)) if hardness else 0.0
         self_bounding = (a * kappa + slack) / (a - 1) + float(instance_term)
     return RegretBounds(kappa + a * M * N * sigma * T ** (1 / a), self_bounding)

@@ -33,13 +33,16 @@ class Trace:
         policies: ArrayLike | None = None,
         start: int = 0,
     ) -> None:
-        self.description, self.start, layout = encode_learner(learner), whole("start", start, least=0), learner.layout
+        self.description, self.start, layout = (encode_learner(learner), whole("start", start, least=0), learner.layout)
         self.losses = shaped("losses", losses, (-1, layout.horizon)).astype(np.float64, copy=False)
         self.states, self.actions = (
-            indices(name, values, self.losses.shape, Fields("trace", {})) for name, values in (("states", states), ("actions", actions))
+            indices(name, values, self.losses.shape, Fields("trace", {}))
+            for name, values in (("states", states), ("actions", actions))
         )
         self.iterates, self.policies = (
-            None if values is None else np.ascontiguousarray(shaped(name, values, (len(self.losses), *layout.shape)), np.float64)
+            None
+            if values is None
+            else np.ascontiguousarray(shaped(name, values, (len(self.losses), *layout.shape)), np.float64)
             for name, values in (("iterates", iterates), ("policies", policies))
         )
 
@@ -50,14 +53,18 @@ class Trace:
 
     def fields(self) -> dict[str, Any]:
         """The trace as a document."""
-        arrays = {name: getattr(self, name) for name in ("start", "states", "actions", "losses", "iterates", "policies")}
+        arrays = {
+            name: getattr(self, name) for name in ("start", "states", "actions", "losses", "iterates", "policies")
+        }
         return self.description | {name: array for name, array in arrays.items() if array is not None}
 
 
 def decode_trace(fields: Fields, given: dict[str, Any]) -> Trace:
     """The inverse of `Trace.fields`."""
     learner = _reference(fields, given)
-    states, actions = (indices(name, fields[name], (-1, learner.layout.horizon), fields) for name in ("states", "actions"))
+    states, actions = (
+        indices(name, fields[name], (-1, learner.layout.horizon), fields) for name in ("states", "actions")
+    )
     logged = (fields.get("iterates"), fields.get("policies"), fields.get("start", 0))
     return Trace(learner, states, actions, fields["losses"], *logged)
 
@@ -118,8 +125,8 @@ def verify(trace: Trace, tol: float = 1e-6, atol: float = 0.0, **settings: Any) 
             error, entry = _compare(log[index], expected, tol, atol)
             if entry is not None:
                 message = (
-                    f"episode {index + 1} disagrees: {name} is {log[index][entry]:.9g} at {learner.layout.place(*entry)}, "
-                    f"but should be {expected[entry]:.9g} (relative error {error:.2g})"
+                    f"episode {index + 1} disagrees: {name} is {log[index][entry]:.9g} at "
+                    f"{learner.layout.place(*entry)}, but should be {expected[entry]:.9g} (relative error {error:.2g})"
                 )
                 return Verdict(False, message, learner, error, index + 1, *entry)
             largest = max(largest, error)
@@ -132,10 +139,16 @@ def verify(trace: Trace, tol: float = 1e-6, atol: float = 0.0, **settings: Any) 
             return Verdict(False, f"episode {index + 1} is impossible: {error}", learner, np.inf, index + 1)
         for state, action in zip(states.tolist(), actions.tolist(), strict=True):
             if policy[state, action] == 0:
-                message = f"episode {index + 1} disagrees: {learner.label} never takes {learner.layout.place(state, action)}"
+                message = (
+                    f"episode {index + 1} disagrees: {learner.label} never takes {learner.layout.place(state, action)}"
+                )
                 return Verdict(False, message, learner, np.inf, index + 1, state, action)
     if trace.iterates is None and trace.policies is None:
-        return Verdict(True, f"{len(trace.losses):,} episodes could have been played by {learner.label}; no iterates were logged", learner)
+        return Verdict(
+            True,
+            f"{len(trace.losses):,} episodes could have been played by {learner.label}; no iterates were logged",
+            learner,
+        )
     message = f"all {len(trace.losses):,} episodes agree with {learner.label}: largest relative error {largest:.2g}"
     return Verdict(True, message, learner, largest)
 
@@ -157,7 +170,7 @@ def _verify_steps(trace: Trace, learner: ContinuingLearner) -> Verdict:
     for index, (state, action, loss) in enumerate(zip(states, actions, losses, strict=True)):
         try:
             if (expected := learner.act(state)) != action:
-                message = f"step {index + 1} disagrees: in state {state}, {learner.label} takes action {expected}, not {action}"
+                message = f"step {index + 1} disagrees: in state {state} the action is {expected}, not {action}"
                 return Verdict(False, message, learner, np.inf, index + 1, state, action)
             if index + 1 < len(states):
                 learner.update(state, action, loss, states[index + 1])

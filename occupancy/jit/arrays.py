@@ -33,7 +33,7 @@ def numba_type(annotation: Any) -> Any:
     return _SCALARS[annotation] if annotation in _SCALARS else getattr(annotation, "_numba_type_", None)
 
 
-def address_of(array: NDArray[Any]) -> int:
+def address_of(array: Any) -> int:
     """Where an array's data starts."""
     if array.size and array.flags.writeable:
         return ctypes.addressof(ctypes.c_char.from_buffer(array))  # a third of the time of the next line

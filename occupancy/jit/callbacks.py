@@ -9,7 +9,7 @@ import numpy as np
 from numba import types
 from numba.np.numpy_support import as_dtype
 
-_NUMBERS = {types.float64: ctypes.c_double, types.int64: ctypes.c_int64, types.boolean: ctypes.c_bool}
+_NUMBERS: dict[Any, Any] = {types.float64: ctypes.c_double, types.int64: ctypes.c_int64, types.boolean: ctypes.c_bool}
 # Numba knows no status with this code, unwinds, and raises SystemError.
 _UNWIND = -99
 _pending = threading.local()
@@ -40,10 +40,7 @@ def callback(function: Callable[..., Any], declared: Any) -> Any:
     """A C function that calls `function` and follows Numba's convention for the `declared` signature."""
     parts = [_c_types(kind) for kind in declared.args]
     ends = np.cumsum([len(part) for part in parts]).tolist()
-    spans = [
-        (kind, slice(end - len(part), end))
-        for kind, part, end in zip(declared.args, parts, ends, strict=True)
-    ]
+    spans = [(kind, slice(end - len(part), end)) for kind, part, end in zip(declared.args, parts, ends, strict=True)]
     returned = _NUMBERS.get(declared.return_type)
 
     def call(result: Any, _: Any, *words: Any) -> int:
@@ -59,6 +56,4 @@ def callback(function: Callable[..., Any], declared: Any) -> Any:
         return 0
 
     flat = [c_type for part in parts for c_type in part]
-    return ctypes.CFUNCTYPE(ctypes.c_int, ctypes.POINTER(returned or ctypes.c_int64), ctypes.c_void_p, *flat)(
-        call
-    )
+    return ctypes.CFUNCTYPE(ctypes.c_int, ctypes.POINTER(returned or ctypes.c_int64), ctypes.c_void_p, *flat)(call)

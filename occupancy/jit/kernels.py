@@ -14,7 +14,6 @@ from occupancy.jit.cache import disk_cache, is_ours
 from occupancy.jit.callbacks import pending_error
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-logger = logging.getLogger("occupancy.compile")
 
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
@@ -29,6 +28,12 @@ def declared_signature(function: Callable[..., Any], owner: type | None) -> Any:
     for name in (name for name, kind in kinds.items() if kind is None):
         raise TypeError(f"{function.__qualname__} needs an annotation that kernels know for {name!r}")
     return kinds.pop("return")(*kinds.values())
+
+
+@functools.cache
+def _announce_compiling() -> None:
+    notice = "Compiling kernels for this machine, which are then cached. The very first run takes half a minute."
+    logging.getLogger("occupancy").warning(notice)
 
 
 class Kernel:
@@ -51,8 +56,8 @@ class Kernel:
             dispatcher._cache = self.cache
         dispatcher.compile(declared_signature(self.function, self.owner))
         dispatcher.disable_compile()
-        if dispatcher.stats.cache_misses:
-            logger.info("compiled %s", self.function.__qualname__)
+        if dispatcher.stats.cache_misses and is_ours(self.function):
+            _announce_compiling()
         return dispatcher
 
     @functools.cached_property

@@ -229,9 +229,7 @@ def log2(builder: Any, value: Any) -> Any:
     bits = builder.bitcast(value, _BITS)
     exponent = builder.ashr(builder.sub(bits, _BITS(_SQRT_HALF_BITS)), _BITS(52))
     mantissa = builder.bitcast(builder.sub(bits, builder.shl(exponent, _BITS(52))), _REALS)
-    whole = builder.fsub(
-        builder.bitcast(builder.add(exponent, _BITS(_ROUNDER_BITS)), _REALS), _REALS(_ROUNDER)
-    )
+    whole = builder.fsub(builder.bitcast(builder.add(exponent, _BITS(_ROUNDER_BITS)), _REALS), _REALS(_ROUNDER))
     # ln m = 2 artanh((m - 1) / (m + 1)), where the ratio is at most 0.172.
     ratio = builder.fdiv(builder.fsub(mantissa, _REALS(1.0)), builder.fadd(mantissa, _REALS(1.0)))
     series = [2 / math.log(2) / (2 * term + 1) for term in range(10)]

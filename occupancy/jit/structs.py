@@ -150,14 +150,12 @@ class Struct:
             if getattr(member, "is_virtual", False):
                 function = member.function if isinstance(member, Kernel) else member
                 declared = declared_signature(function, cls)
-                cls._virtuals[name] = _Slot(
-                    cls._size, declared, _call_template(function, declared, cls._size)
-                )
+                cls._virtuals[name] = _Slot(cls._size, declared, _call_template(function, declared, cls._size))
                 cls._size += 1
 
     def __new__(cls, *arguments: Any, **keywords: Any) -> Any:
         struct = super().__new__(cls)
-        block = memoryview(bytearray(_blank(cls)))
+        block = memoryview(bytearray(_blank(cls)))  # type: ignore[arg-type]
         struct._address = ctypes.addressof(ctypes.c_char.from_buffer(block))
         struct._words, struct._reals = block.cast("q"), block.cast("d")
         struct._words[0] = id(struct)
@@ -172,8 +170,9 @@ class Struct:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         for name, value in state.items():
-            # Process pools hand over large arrays as read-only maps, which a kernel would write to.
-            setattr(self, name, np.array(value) if isinstance(value, np.memmap) else value)
+            # Process pools hand over large arrays read-only, and kernels write without asking.
+            is_locked = isinstance(value, np.ndarray) and not value.flags.writeable
+            setattr(self, name, np.array(value) if is_locked else value)
         for name in self._virtuals.keys() & state.keys():
             self.redirect(name, state[name])
 
@@ -214,7 +213,7 @@ class Struct:
 
 
 @functools.cache
-def _blank(cls: type[Struct]) -> bytes:
+def _blank(cls: Any) -> bytes:
     """The memory of a new instance: zeros, but for the addresses of its virtual methods."""
     words = np.zeros(cls._size, np.int64)
     for name, slot in cls._virtuals.items():
@@ -238,9 +237,7 @@ def _call_template(method: Callable[..., Any], declared: Any, word: int) -> Any:
         convention = context.call_conv
         function_type = convention.get_function_type(declared.return_type, declared.args)
         function = builder.load(_word(builder, arguments[0], word, function_type.as_pointer()))
-        status, result = convention.call_function(
-            builder, function, declared.return_type, declared.args, arguments
-        )
+        status, result = convention.call_function(builder, function, declared.return_type, declared.args, arguments)
         with cgutils.if_unlikely(builder, status.is_error):
             convention.return_status_propagate(builder, status)
         return result

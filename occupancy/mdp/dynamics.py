@@ -89,9 +89,7 @@ def count_entries(dynamics: Dynamics, states: Const[Flags]) -> int:
     for layer in range(len(dynamics.first_row)):
         for state in range(dynamics.offsets[layer], dynamics.offsets[layer + 1]):
             if states[state]:
-                count += (
-                    row_span(dynamics, layer, state, last_action)[1] - row_span(dynamics, layer, state, 0)[0]
-                )
+                count += row_span(dynamics, layer, state, last_action)[1] - row_span(dynamics, layer, state, 0)[0]
     return count
 
 

@@ -16,9 +16,7 @@ MAX_PAIRS = 20_000_000
 def check_size(n_states: int, n_actions: int) -> None:
     """Refuse a model past the size limit, before anything of its size is allocated."""
     if n_states * n_actions > MAX_PAIRS:
-        raise TooLargeError(
-            f"the model has {n_states * n_actions:,} state-action pairs; the limit is {MAX_PAIRS:,}"
-        )
+        raise TooLargeError(f"the model has {n_states * n_actions:,} state-action pairs; the limit is {MAX_PAIRS:,}")
 
 
 class Layout:

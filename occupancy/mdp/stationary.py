@@ -22,11 +22,7 @@ class StationaryMDP:
     """
 
     def __init__(
-        self,
-        P: Any,
-        layout: str = "sas",
-        initial: ArrayLike | None = None,
-        available: ArrayLike | None = None,
+        self, P: Any, layout: str = "sas", initial: ArrayLike | None = None, available: ArrayLike | None = None
     ) -> None:
         self.axis_order = one_of("layout", layout, ("sas", "ass"))
         matrix = pair_major("P", P, layout)
@@ -34,9 +30,7 @@ class StationaryMDP:
         self.n_actions = matrix.shape[0] // self.n_states
         self.layout = Layout([self.n_states], self.n_actions, initial, available)
         self.initial, self.available = self.layout.initial, self.layout.available
-        self.rows = stochastic_rows(
-            matrix, self.available.ravel(), functools.partial(place_of_row, self.layout, 0)
-        )
+        self.rows = stochastic_rows(matrix, self.available.ravel(), functools.partial(place_of_row, self.layout, 0))
 
     @property
     def transitions(self) -> Any:
@@ -70,9 +64,7 @@ def pair_major(name: str, table: Any, axis_order: str) -> Any:
     else:
         fits = sparse.issparse(array) and array.ndim == 2 and n_states > 0 and array.shape[0] % n_states == 0
     if not fits:
-        wanted = (
-            "(S, A, S), or sparse (S * A, S)" if axis_order == "sas" else "(A, S, S), or sparse (A * S, S)"
-        )
+        wanted = "(S, A, S), or sparse (S * A, S)" if axis_order == "sas" else "(A, S, S), or sparse (A * S, S)"
         raise ValueError(f"{name} has shape {array.shape}, but layout={axis_order!r} means {wanted}")
     check_size(n_states, int(np.prod(array.shape[:-1])) // n_states)
     matrix = as_matrix(array)

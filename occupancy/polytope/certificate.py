@@ -69,7 +69,7 @@ def certify(problem: Problem | EntropyProblem, x: Any, tol: float = 1e-6) -> Cer
     finite = np.isfinite(claim)
     usable = np.where(support & finite & (claim > 0), claim, 0.0)
     with np.errstate(all="ignore"):
-        judge = _judge_entropy if isinstance(problem, EntropyProblem) else _judge_known
+        judge: Any = _judge_entropy if isinstance(problem, EntropyProblem) else _judge_known
         implied, inflow, gap, violation, row_errors = judge(problem, x, usable)
         outflow = usable.sum(axis=1)
         pair_errors = np.maximum(_relative(claim, implied), row_errors)
@@ -93,7 +93,9 @@ def certify(problem: Problem | EntropyProblem, x: Any, tol: float = 1e-6) -> Cer
     error = float(max(pair_errors.max(), flow_errors.max()))
     gap = gap if finite.all() and gap == gap else math.inf
     layer = int(np.searchsorted(layout.offsets, state, "right")) - 1
-    return Certificate(max(error, infeasibility) <= tol, infeasibility, gap, error, tol, layer, state, worst_action, finding)
+    return Certificate(
+        max(error, infeasibility) <= tol, infeasibility, gap, error, tol, layer, state, worst_action, finding
+    )
 
 
 def _relative(a: Any, b: Any) -> Any:
@@ -101,7 +103,8 @@ def _relative(a: Any, b: Any) -> Any:
     return np.where(np.isnan(errors), np.inf, errors)
 
 
-def _judge_known(problem: Problem, _: Any, x: Table) -> tuple[Table, Vector, float, float, float]:
+def _judge_known(problem: Problem, _: Any, x: Table) -> tuple[Any, ...]:
+    """The implied x, each state's inflow, the gap, and no violation or error within rows."""
     if not problem.polytope.is_known:
         raise ValueError("over a confidence set, only an EntropyProblem can be certified")
     mdp, support, link = problem.polytope.mdp, problem.polytope.support, Link(problem.regulariser)
@@ -114,7 +117,9 @@ def _judge_known(problem: Problem, _: Any, x: Table) -> tuple[Table, Vector, flo
     gaps, implied = [], []
     for floor in (0.0, *(floor for floor in _MASS_FLOORS if floor > heaviest[mdp.reachable].min())):
         log_x, reduced, values = np.zeros(x.shape), np.zeros(x.shape), np.zeros((2, mdp.n_states))
-        _sweep(mdp.dynamics, link, problem.loss, problem.eta, np.maximum(log_masses, np.log(floor)), log_x, reduced, values)
+        _sweep(
+            mdp.dynamics, link, problem.loss, problem.eta, np.maximum(log_masses, np.log(floor)), log_x, reduced, values
+        )
         implied.append(np.where(support, np.exp(log_x), 0.0))
         # The dual bound is the Lagrangian's minimum over 0 <= x <= 1. Term by term, no large number cancels.
         lagrangian = [
@@ -136,12 +141,21 @@ def _add_inflow(dynamics: Dynamics, x: Const[Table], inflow: Vector) -> None:
             for action in range(x.shape[1]):
                 begin, end = row_span(dynamics, layer, state, action)
                 for entry in range(begin, end):
-                    inflow[offsets[layer + 1] + dynamics.successor[entry]] += x[state, action] * dynamics.probability[entry]
+                    inflow[offsets[layer + 1] + dynamics.successor[entry]] += (
+                        x[state, action] * dynamics.probability[entry]
+                    )
 
 
 @kernel
 def _sweep(
-    dynamics: Dynamics, link: Link, loss: Const[Table], eta: float, log_masses: Vector, log_x: Table, reduced: Table, values: Table
+    dynamics: Dynamics,
+    link: Link,
+    loss: Const[Table],
+    eta: float,
+    log_masses: Vector,
+    log_x: Table,
+    reduced: Table,
+    values: Table,
 ) -> None:
     """The V at which each state's best action has the given mass, with the reduced loss and ln x it implies."""
     rate, offset = eta * link.gain, 1 + link.gain * link.top_slope
@@ -149,14 +163,16 @@ def _sweep(
         for state in range(dynamics.offsets[layer], dynamics.offsets[layer + 1]):
             level = slack_at(link, log_masses[state])
             # The row of log_x, still 0, serves as the loss's error and as scratch.
-            advantages(dynamics, layer, state, loss[state], log_x[state], reduced[state], (level - offset) / rate, values)
+            advantages(
+                dynamics, layer, state, loss[state], log_x[state], reduced[state], (level - offset) / rate, values
+            )
             for action in range(loss.shape[1]):
                 if dynamics.available[state, action]:
                     log_x[state, action] = log_x_at(link, level + rate * reduced[state, action])
                     reduced[state, action] += (level - offset) / rate
 
 
-def _judge_entropy(problem: EntropyProblem, solution: Any, x: Table) -> tuple[Table, Vector, float, float, Table]:
+def _judge_entropy(problem: EntropyProblem, solution: Any, x: Table) -> tuple[Any, ...]:
     if getattr(solution, "q", None) is None:
         raise ValueError("an EntropyProblem is over transitions, so it takes a Solution with its q")
     polytope, entries = problem.polytope, problem.polytope.entries
@@ -164,7 +180,9 @@ def _judge_entropy(problem: EntropyProblem, solution: Any, x: Table) -> tuple[Ta
     log_x, values = np.full(x.shape, -np.inf), np.zeros(layout.n_states)
     _soft_sweep(rows, np.log(np.maximum(x.max(axis=1), 1e-320)), log_x, values)
     implied = np.where(polytope.support, np.exp(log_x), 0.0)
-    inflow = np.bincount(entries.successor, q, layout.n_states) + np.pad(layout.initial, (0, layout.n_states - layout.widths[0]))
+    inflow = np.bincount(entries.successor, q, layout.n_states) + np.pad(
+        layout.initial, (0, layout.n_states - layout.widths[0])
+    )
     mass, row_errors = x.ravel()[entries.pair], np.zeros(x.size)
     np.maximum.at(row_errors, entries.pair, _relative(q, mass * rows.dynamics.probability))
     row_sums = np.bincount(entries.pair, q, x.size)[entries.pair]

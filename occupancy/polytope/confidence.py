@@ -79,10 +79,7 @@ class ConfidenceSet:
     @property
     def upper(self) -> list[Any]:
         """Copies of the upper bounds, as sparse (S_h * A, S_{h+1}) arrays."""
-        return [
-            to_sparse(rows, width)
-            for rows, width in zip(self.upper_rows, self.layout.widths[1:], strict=True)
-        ]
+        return [to_sparse(rows, width) for rows, width in zip(self.upper_rows, self.layout.widths[1:], strict=True)]
 
     @property
     def lower(self) -> list[Any]:
@@ -125,9 +122,7 @@ def bernstein_row(counts: Vector, log_term: float, centre: Vector, width: Vector
         centre[index], width[index] = 1 / len(counts), 1.0
         if visits > 0:
             centre[index] = counts[index] / visits
-            width[index] = min(
-                2 * math.sqrt(centre[index] * log_term / visits) + 14 * log_term / (3 * visits), 1.0
-            )
+            width[index] = min(2 * math.sqrt(centre[index] * log_term / visits) + 14 * log_term / (3 * visits), 1.0)
 
 
 def _box(layout: Layout, layer: int, lower: Any, upper: Any) -> tuple[Rows, Vector]:

@@ -43,7 +43,7 @@ def soft_value(rows: Softmax, layer: int, state: int, action: int, values: Const
     if not dynamics.available[state, action]:
         return np.inf
     begin, end = row_span(dynamics, layer, state, action)
-    p, log_p, is_free = dynamics.probability[begin:end], rows.log_probability[begin:end], rows.is_free[begin:end]
+    p, log_p, is_free = (dynamics.probability[begin:end], rows.log_probability[begin:end], rows.is_free[begin:end])
     lower, upper, left = rows.lower[begin:end], rows.upper[begin:end], 1.0
     for at in range(len(p)):
         log_p[at] = -rows.entry_loss[begin + at] - values[dynamics.offsets[layer + 1] + dynamics.successor[begin + at]]
@@ -94,8 +94,12 @@ class EntropyProblem:
         self.transition_loss: list[Any] = []
         on_entries = [np.zeros(0)]
         for layer, upper in enumerate(box.upper):
-            shape, name = (layout.widths[layer], layout.n_actions, upper.shape[1]), f"transition_loss[{layer}]"
-            table = np.broadcast_to(0.0, shape) if transition_loss is None else frozen(numbers(name, transition_loss[layer], shape))
+            shape, name = ((layout.widths[layer], layout.n_actions, upper.shape[1]), f"transition_loss[{layer}]")
+            table = (
+                np.broadcast_to(0.0, shape)
+                if transition_loss is None
+                else frozen(numbers(name, transition_loss[layer], shape))
+            )
             row, column = upper.tocoo().coords
             on_entries.append(table[row // layout.n_actions, row % layout.n_actions, column])
             if not np.isfinite(on_entries[-1]).all():
@@ -117,5 +121,7 @@ class EntropyProblem:
     def softmax(self) -> Softmax:
         """The problem as kernels see it."""
         rows, entries = Softmax(Dynamics(self.box.layout, self.box.upper_rows)), self.polytope.entries
-        rows.restore({"lower": entries.lower, "upper": entries.upper, "pair_loss": self.loss, "entry_loss": self.entry_loss})
+        rows.restore(
+            {"lower": entries.lower, "upper": entries.upper, "pair_loss": self.loss, "entry_loss": self.entry_loss}
+        )
         return rows

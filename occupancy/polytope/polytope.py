@@ -77,9 +77,7 @@ class Polytope:
             balance = leaving - entering @ sparse.diags_array(entries.upper) @ origin.T
             return Matrices(sparse.csr_array(balance), totals, sparse.csr_array((0, free.size)), free.copy())
         moving = np.unique(entries.pair)
-        equalities = sparse.block_array(
-            [[leaving, -entering], [-_selector(moving, free.size).T, origin[moving]]]
-        )
+        equalities = sparse.block_array([[leaving, -entering], [-_selector(moving, free.size).T, origin[moving]]])
         each = sparse.eye_array(len(entries.pair))
         below, above = (sparse.diags_array(bound) @ origin.T for bound in (entries.lower, entries.upper))
         binding = np.flatnonzero(np.concatenate([entries.lower > 0, entries.upper < 1]))

@@ -31,7 +31,9 @@ class Solution:
 class Problem:
     """Minimise <x, loss> + regulariser(x) / eta over x in `polytope`."""
 
-    def __init__(self, polytope: Polytope | ConfidenceSet, loss: ArrayLike, regulariser: Regulariser, eta: float) -> None:
+    def __init__(
+        self, polytope: Polytope | ConfidenceSet, loss: ArrayLike, regulariser: Regulariser, eta: float
+    ) -> None:
         if isinstance(polytope, ConfidenceSet):
             polytope = Polytope(polytope)
         if not isinstance(polytope, Polytope):

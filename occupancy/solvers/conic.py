@@ -64,7 +64,9 @@ def shifted_cost(problem: AnyProblem) -> Vector:
     if polytope.is_known:
         return cost
     ahead = (action_values - problem.loss).ravel()[polytope.entries.pair]
-    return np.concatenate([cost, eta * (values[polytope.entries.successor] - ahead) + getattr(problem, "entry_loss", 0)])
+    return np.concatenate(
+        [cost, eta * (values[polytope.entries.successor] - ahead) + getattr(problem, "entry_loss", 0)]
+    )
 
 
 def formulate(problem: AnyProblem) -> ConicProgram:
@@ -94,7 +96,7 @@ def clarabel_solver(program: ConicProgram, **options: Any) -> Any:
     """Clarabel, set up for `program` and ready to solve."""
     import clarabel
 
-    cost, size, index = clarabel_cost(program, program.cost), len(program.curved), np.arange(len(program.curved))
+    cost, size, index = (clarabel_cost(program, program.cost), len(program.curved), np.arange(len(program.curved)))
     blocks = [sparse.coo_array(sparse.vstack([program.equalities, program.inequalities]))]
     blocks[0].resize((blocks[0].shape[0], len(cost)))
     constants = [program.totals, np.zeros(program.inequalities.shape[0])]

@@ -52,7 +52,7 @@ class EntropyNewton(Struct):
         self.rows, self.reachable, self.system = rows, reachable, DenseSystem(packing)
         self.system.curvature = aligned(len(self.system.inverse))
         self.values, self.previous, self.inflow, self.mismatch = np.zeros((4, layout.n_states))
-        self.log_x, self.x, self.policy = np.zeros(layout.shape), np.zeros(layout.shape), layout.uniform_policy()
+        self.log_x, self.x, self.policy = (np.zeros(layout.shape), np.zeros(layout.shape), layout.uniform_policy())
         self.weight, self.surplus = aligned(packing.n_pairs), aligned(packing.n_pairs)
         self.scale, self.step = aligned(packing.n_slots), aligned(packing.n_slots)
         self.max_iterations = MAX_ITERATIONS
@@ -108,7 +108,10 @@ def _add_curvature(newton: EntropyNewton, layer: int, begin: int, end: int, flow
     """flow * (diag(p) - p p^T / sum(p)) over a row's free entries, into the next layer's lower triangle."""
     system, dynamics, is_free = newton.system, newton.rows.dynamics, newton.rows.is_free
     start, p = system.packing.layer_start[layer + 1], dynamics.probability
-    width, slots = system.packing.layer_start[layer + 2] - start, system.packing.slot_of[dynamics.offsets[layer + 1] :]
+    width, slots = (
+        system.packing.layer_start[layer + 2] - start,
+        system.packing.slot_of[dynamics.offsets[layer + 1] :],
+    )
     block, total = system.curvature[system.square_start[layer + 1] :], 0.0
     for entry in range(begin, end):
         total += p[entry] * is_free[entry]
@@ -117,7 +120,7 @@ def _add_curvature(newton: EntropyNewton, layer: int, begin: int, end: int, flow
             row = slots[dynamics.successor[entry]] - start
             for other in range(begin, entry):
                 if is_free[other]:
-                    column, link = slots[dynamics.successor[other]] - start, flow * p[entry] * p[other] / total
+                    column, link = (slots[dynamics.successor[other]] - start, flow * p[entry] * p[other] / total)
                     block[row * width + column] -= link
                     block[row * width + row] += link
                     block[column * width + column] += link

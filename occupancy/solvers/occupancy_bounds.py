@@ -37,9 +37,7 @@ class Reach(Struct):
 
 
 @kernel
-def extreme_visits(
-    reach: Reach, policy: Const[Table], targets: Const[Indices], sign: float, out: Vector
-) -> None:
+def extreme_visits(reach: Reach, policy: Const[Table], targets: Const[Indices], sign: float, out: Vector) -> None:
     """The largest (sign -1) or least (sign 1) probability of visiting each target state."""
     offsets, chance, n_actions, least = reach.offsets, reach.chance, policy.shape[1], reach.sets.least
     for first in range(0, len(targets), len(chance)):
@@ -86,17 +84,11 @@ def _by_linear_programs(box: ConfidenceSet, policy: Table, targets: Indices, sig
     import cvxpy as cp
 
     mass, aim = cp.Variable(box.layout.n_states), cp.Parameter(box.layout.n_states)
-    program = cp.Problem(
-        cp.Minimize(aim @ mass), Polytope(box).constraints(cp.multiply(policy, mass[:, None]))
-    )
+    program = cp.Problem(cp.Minimize(aim @ mass), Polytope(box).constraints(cp.multiply(policy, mass[:, None])))
     visits = np.empty(len(targets))
     for index, target in enumerate(targets):
         aim.value = sign * (np.arange(box.layout.n_states) == target)
-        options = {
-            "method": "highs-ds",
-            "primal_feasibility_tolerance": 1e-10,
-            "dual_feasibility_tolerance": 1e-10,
-        }
+        options = {"method": "highs-ds", "primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10}
         try:
             program.solve(solver=cp.SCIPY, scipy_options=options)
         except cp.SolverError as error:
@@ -122,9 +114,7 @@ def _bound(box: ConfidenceSet, policy: ArrayLike, solver: BoundSolver, states: A
     table, targets = checked_policy(layout, policy), np.arange(layout.n_states)
     if states is not None:
         chosen = np.ravel(states).tolist()
-        targets = np.array(
-            [whole("each state", state, least=0, most=layout.n_states - 1) for state in chosen], int
-        )
+        targets = np.array([whole("each state", state, least=0, most=layout.n_states - 1) for state in chosen], int)
     check_bound_solver(solver)
     if callable(solver):
         return layout.table("the bound solver's answer", solver(box, table))[targets]

@@ -44,11 +44,7 @@ class RowSets(Struct):
         self.column_start = _starts(rows.repeat(columns) if column_sizes is None else column_sizes)
         self.column_length = np.full(self.first_column[-1], WHOLE)
         n_entries = self.column_start[-1]
-        self.entry_row, self.lower, self.room = (
-            np.zeros(n_entries, np.uint32),
-            aligned(n_entries),
-            aligned(n_entries),
-        )
+        self.entry_row, self.lower, self.room = (np.zeros(n_entries, np.uint32), aligned(n_entries), aligned(n_entries))
         self.spare, self.free = aligned(self.first_row[-1]), aligned(self.first_row[-1])
         self.order = np.arange(self.first_column[-1]) - self.first_column[:-1].repeat(columns)
         self.remaining, self.least = aligned(rows.max(initial=0)), aligned(rows.max(initial=0))
@@ -58,14 +54,10 @@ def _starts(sizes: Any) -> Indices:
     return np.concatenate(((0,), np.cumsum(sizes)), dtype=np.int64, casting="unsafe")
 
 
-def row_sets(
-    uppers: list[Rows], lowers: list[Vector], widths: Sequence[int], free: Vector | float = 0.0
-) -> RowSets:
+def row_sets(uppers: list[Rows], lowers: list[Vector], widths: Sequence[int], free: Vector | float = 0.0) -> RowSets:
     """The sets of some tables, whose lower bounds stand at the same places as their upper ones."""
     shapes = [(len(rows.start) - 1, width) for rows, width in zip(uppers, widths, strict=True)]
-    tallies = [
-        np.bincount(rows.successor, minlength=width) for rows, width in zip(uppers, widths, strict=True)
-    ]
+    tallies = [np.bincount(rows.successor, minlength=width) for rows, width in zip(uppers, widths, strict=True)]
     sizes = np.concatenate([np.zeros(0, np.int64), *tallies])
     heights = np.array([padded(height) for height, _ in shapes], np.int64).repeat(np.array(widths, np.int64))
     is_whole = sizes * _WHOLE_COLUMN_SHARE > heights
@@ -73,14 +65,7 @@ def row_sets(
     sets.column_length[~is_whole] = 0
     for table, (rows, lower) in enumerate(zip(uppers, lowers, strict=True)):
         sets.free[sets.first_row[table] :][: shapes[table][0]] = free
-        _fill(
-            sets,
-            table,
-            rows.start.astype(np.int64),
-            rows.successor.astype(np.uint32),
-            lower,
-            rows.probability,
-        )
+        _fill(sets, table, rows.start.astype(np.int64), rows.successor.astype(np.uint32), lower, rows.probability)
     return sets
 
 
@@ -109,9 +94,7 @@ def _fill(
 
 
 @inline
-def _pour(
-    lower: Vector, room: Vector, at: int, value: float, remaining: Lanes, least: Lanes
-) -> tuple[Lanes, Lanes]:
+def _pour(lower: Vector, room: Vector, at: int, value: float, remaining: Lanes, least: Lanes) -> tuple[Lanes, Lanes]:
     poured = smaller(load(room, at), remaining)
     return remaining - poured, fma(load(lower, at) + poured, value, least)
 
@@ -120,18 +103,9 @@ def _pour(
 def least_expectations(sets: RowSets, table: int, values: Const[Vector]) -> None:
     """Set sets.least[row] to the minimum of p . values over the row's set, for every row of a table."""
     first_row, first_column = sets.first_row[table], sets.first_column[table]
-    height, order = (
-        sets.first_row[table + 1] - first_row,
-        sets.order[first_column : sets.first_column[table + 1]],
-    )
+    height, order = (sets.first_row[table + 1] - first_row, sets.order[first_column : sets.first_column[table + 1]])
     starts, lengths = sets.column_start[first_column:], sets.column_length[first_column:]
-    remaining, least, entry_row, lower, room = (
-        sets.remaining,
-        sets.least,
-        sets.entry_row,
-        sets.lower,
-        sets.room,
-    )
+    remaining, least, entry_row, lower, room = (sets.remaining, sets.least, sets.entry_row, sets.lower, sets.room)
     sort_indices(order, values)
     for row in range(0, height, LANES):
         store(remaining, row, load(sets.spare, first_row + row))

@@ -26,7 +26,9 @@ class _Regulariser:
         self.mp, terms = mp, problem.regulariser.terms()
         self.entropy = mp.fsum(term.weight for term in terms if term.kind == "entropy")
         self.powers = [
-            (mp.mpf(term.weight) * (term.power or 1), mp.mpf(term.power) - 1) for term in terms if term.kind != "entropy"
+            (mp.mpf(term.weight) * (term.power or 1), mp.mpf(term.power) - 1)
+            for term in terms
+            if term.kind != "entropy"
         ]
 
     def pull(self, u: Any) -> tuple[Any, Any]:
@@ -51,7 +53,7 @@ class _Regulariser:
 
 
 def solve_reference(problem: Problem, warm_start: Table | None, max_iter: int | None) -> Solution:
-    """Solve `problem` with mpmath. Every entry of x is the float nearest to the true one, or its neighbour."""
+    """Solve `problem` with mpmath, exactly but for rounding 1 / alpha and the answer to float64."""
     try:
         import mpmath
     except ImportError:
@@ -75,7 +77,9 @@ def solve_reference(problem: Problem, warm_start: Table | None, max_iter: int | 
 
     def dual_point(wanted: dict[int, Any], levels: dict[int, Any], lowest: Any) -> dict[str, Any]:
         """V as near to `wanted` as keeps each state's least g above lowest * level, and what follows from it."""
-        V, g, new_levels = {}, {}, {}
+        V: dict[int, Any] = {}
+        g: dict[int, Any] = {}
+        new_levels = {}
         for state in reversed(states):
             Q = {pair: loss[pair] + sum(p * V[t] for t, p in rows[pair].items()) for pair in pairs[state]}
             new_levels[state] = max(min(Q.values()) - wanted.get(state, mp.inf), lowest * levels[state])
@@ -121,7 +125,9 @@ def solve_reference(problem: Problem, warm_start: Table | None, max_iter: int | 
             return Solution(x, policy, problem.objective(x), iterations)
         step = direction(point)
         for length in (mp.mpf(0.5) ** halvings for halvings in range(60)):
-            trial = dual_point({state: point["V"][state] + length * step[state] for state in states}, point["levels"], 0.5)
+            trial = dual_point(
+                {state: point["V"][state] + length * step[state] for state in states}, point["levels"], 0.5
+            )
             if trial["merit"] < point["merit"]:
                 break
         point = trial

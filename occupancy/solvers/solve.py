@@ -64,8 +64,10 @@ def solve(
     if callable(solver):
         if max_iter is not None:
             raise ValueError("max_iter applies to the built-in solvers only")
-        answer = solver(problem)
-        checked = problem.solution(getattr(answer, "x", answer), getattr(answer, "iterations", 0), getattr(answer, "q", None))
+        answer: Any = solver(problem)
+        checked = problem.solution(
+            getattr(answer, "x", answer), getattr(answer, "iterations", 0), getattr(answer, "q", None)
+        )
         return answer if isinstance(answer, Solution) else checked
     check_solver(solver)
     limit = None if max_iter is None else whole("max_iter", max_iter)
@@ -79,7 +81,9 @@ def solve(
     return SOLVERS[solver](problem, start, limit)
 
 
-def solve_batch(problems: Iterable[AnyProblem], solver: Solver = "newton", threads: int | None = None) -> list[Solution]:
+def solve_batch(
+    problems: Iterable[AnyProblem], solver: Solver = "newton", threads: int | None = None
+) -> list[Solution]:
     """Solve each problem, on `threads` threads (by default one a core). The kernels release the GIL."""
     with ThreadPoolExecutor(thread_count(threads)) as pool:
         return list(pool.map(lambda problem: solve(problem, solver), problems))

@@ -29,9 +29,7 @@ def diameter(mdp: StationaryMDP) -> float:
 
     moves, states, shape = stationary(mdp).transitions, np.arange(mdp.n_states), mdp.layout.shape
     pair, successor = moves.tocoo().coords
-    backwards = sparse.csr_array(
-        (np.ones(len(pair)), (successor, pair // mdp.n_actions)), (mdp.n_states,) * 2
-    )
+    backwards = sparse.csr_array((np.ones(len(pair)), (successor, pair // mdp.n_actions)), (mdp.n_states,) * 2)
     if connected_components(backwards, connection="strong")[0] > 1:
         return np.inf
     longest = 0.0
@@ -43,9 +41,7 @@ def diameter(mdp: StationaryMDP) -> float:
         away = states != target
         while True:
             chain = sparse.diags_array(1.0 * away) @ moves[states * mdp.n_actions + actions]
-            times = np.atleast_1d(
-                spsolve(sparse.csc_array(sparse.eye_array(mdp.n_states) - chain), 1.0 * away)
-            )
+            times = np.atleast_1d(spsolve(sparse.csc_array(sparse.eye_array(mdp.n_states) - chain), 1.0 * away))
             action_times = np.where(mdp.available, 1 + (moves @ times).reshape(shape), np.inf)
             better = away & (action_times.min(axis=1) < action_times[states, actions] * (1 - 1e-12))
             if not better.any():

@@ -62,12 +62,7 @@ class Planner(Struct):
 @kernel
 def back_up(planner: Planner, layer: int, ahead: Vector) -> None:
     """One Bellman step into `backed_up` and `actions`, for a layer whose successors have values `ahead`."""
-    first, least, loss, available = (
-        planner.offsets[layer],
-        planner.sets.least,
-        planner.loss,
-        planner.available,
-    )
+    first, least, loss, available = (planner.offsets[layer], planner.sets.least, planner.loss, planner.available)
     visits, n_actions, tie, has_successors = planner.visits, loss.shape[1], planner.tie, len(ahead) > 0
     if has_successors:
         least_expectations(planner.sets, layer, ahead)
@@ -75,12 +70,8 @@ def back_up(planner: Planner, layer: int, ahead: Vector) -> None:
         best, choice = np.inf, 0
         for action in range(n_actions):
             if available[state, action]:
-                value = loss[state, action] + (
-                    least[(state - first) * n_actions + action] if has_successors else 0.0
-                )
-                if value < best - tie or (
-                    value <= best + tie and visits[state, action] < visits[state, choice]
-                ):
+                value = loss[state, action] + (least[(state - first) * n_actions + action] if has_successors else 0.0)
+                if value < best - tie or (value <= best + tie and visits[state, action] < visits[state, choice]):
                     choice = action
                 best = min(best, value)
         planner.backed_up[state], planner.actions[state] = best, choice
@@ -91,9 +82,7 @@ def plan_layers(planner: Planner) -> None:
     """Backward induction over a layered model."""
     offsets = planner.offsets
     for layer in range(len(offsets) - 2, -1, -1):
-        back_up(
-            planner, layer, planner.backed_up[offsets[layer + 1] : offsets[min(layer + 2, len(offsets) - 1)]]
-        )
+        back_up(planner, layer, planner.backed_up[offsets[layer + 1] : offsets[min(layer + 2, len(offsets) - 1)]])
 
 
 @kernel
@@ -183,18 +172,14 @@ def _confidence_sets(P: Any, radius: ArrayLike) -> tuple[Layout, RowSets]:
         if widths.shape != matrix.shape:
             raise ValueError(f"radius has shape {np.shape(radius)}, which is not the shape of P")
     else:
-        widths = numbers(
-            "radius", np.full(layout.shape, widths) if widths.ndim == 0 else widths, layout.shape
-        )
+        widths = numbers("radius", np.full(layout.shape, widths) if widths.ndim == 0 else widths, layout.shape)
         widths = widths.reshape(-1, 1)
     smallest, largest = _row_extremes(widths)
     if not (smallest >= 0).all():
         row = int((smallest >= 0).argmin())
         raise ValueError(f"radius is {smallest[row]} at {place_of_row(layout, 0, row)}")
     untried = (abs(matrix).sum(axis=1) == 0) & (largest > 0)
-    rows = stochastic_rows(
-        matrix, layout.available.ravel() & ~untried, functools.partial(place_of_row, layout, 0)
-    )
+    rows = stochastic_rows(matrix, layout.available.ravel() & ~untried, functools.partial(place_of_row, layout, 0))
     if not is_box:
         free = np.where(untried, 1.0, np.minimum(widths[:, 0] / 2, 1))
         return layout, row_sets([rows], [np.zeros(len(rows.probability))], [n_states], free)
@@ -202,9 +187,7 @@ def _confidence_sets(P: Any, radius: ArrayLike) -> tuple[Layout, RowSets]:
     upper = sparse.csr_array((centre + widths).minimum(1))
     at = upper.tocoo().coords
     lower = np.maximum(centre[at] - widths[at], 0)
-    return layout, row_sets(
-        [Rows(upper.indptr, upper.indices, upper.data)], [lower], [n_states], 1.0 * untried
-    )
+    return layout, row_sets([Rows(upper.indptr, upper.indices, upper.data)], [lower], [n_states], 1.0 * untried)
 
 
 def _row_extremes(table: Any) -> tuple[Vector, Vector]:

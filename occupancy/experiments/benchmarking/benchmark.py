@@ -119,14 +119,18 @@ def benchmark(
         check_bound_solver(solver)
     makers = {name: item if callable(item) else family_named(str(item)) for name, item in _named(families).items()}
     count, first = whole("problems", problems), whole("seed", seed, least=0)
-    seeds, seconds, timeout = range(first, first + count), real("seconds", seconds, least=0), real("timeout", timeout, above=0)
+    seeds, seconds, timeout = (
+        range(first, first + count),
+        real("seconds", seconds, least=0),
+        real("timeout", timeout, above=0),
+    )
     cases: dict[tuple[str, str], list[Any]] = {}
     for name, maker in makers.items() if named else ():
-        cases[name, "cold"], cases[name, "warm"] = [maker(each, 1)[0] for each in seeds], maker(first, count + 1)
+        cases[name, "cold"], cases[name, "warm"] = ([maker(each, 1)[0] for each in seeds], maker(first, count + 1))
     # One problem for each path that a solver may have to load: dense, sparse, and over a confidence set.
     small = (Family(2, 2, 2), Family(3, 200, 1, {"successors": 1}, episodes=1), Family(2, 2, 2, confidence=True))
     tiny = [family(first, 1)[0] for family in small]
-    plans = [(name, measure_solver, solver, tiny, cases) for name, solver in named.items()]
+    plans: list[Any] = [(name, measure_solver, solver, tiny, cases) for name, solver in named.items()]
     if bounders:
         tables = {("upper-occupancy", "cold"): _bound_cases(FAMILIES["confidence"], seeds)}
         tiny = _bound_cases(Family(2, 2, 2, confidence=True), seeds[:1])
@@ -139,7 +143,9 @@ def benchmark(
                 for (family, mode), items in its_cases.items():
                     samples, memory = worker.measure(measure, solver, items, mode == "warm", seconds)
                     layout = getattr(items[0], "polytope", None) or items[0][0]
-                    rows.append(Row(name, family, mode, layout.layout.available.size, samples, worker.first_seconds, memory))
+                    rows.append(
+                        Row(name, family, mode, layout.layout.available.size, samples, worker.first_seconds, memory)
+                    )
                     bar.update()
             finally:
                 worker.close()

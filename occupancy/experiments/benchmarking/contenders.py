@@ -9,14 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from occupancy.errors import SolverError
-from occupancy.solvers.conic import (
-    clarabel_cost,
-    clarabel_solver,
-    cvxpy_model,
-    formulate,
-    shifted_cost,
-    solution_from,
-)  # fmt: skip
+from occupancy.solvers.conic import clarabel_cost, clarabel_solver, cvxpy_model, formulate, shifted_cost, solution_from
 from occupancy.solvers.solve import solve
 
 Step = Callable[[Any], Any]

@@ -28,7 +28,9 @@ class Family:
         """The problems of `count` consecutive episodes on the model with this seed."""
         noise = Gaussian(0.2) if self.confidence else Pareto(self.alpha + 0.2, 0.2)
         env = make("random", self.horizon, noise, width=self.width, actions=self.actions, seed=seed, **self.options)
-        learner: Any = UOBREPS(env.mdp.layout) if self.confidence else HTFTRLOM(env.mdp, self.alpha, env.sigma(self.alpha))
+        learner: Any = (
+            UOBREPS(env.mdp.layout) if self.confidence else HTFTRLOM(env.mdp, self.alpha, env.sigma(self.alpha))
+        )
         problems = []
         for episodes in (self.episodes, *[1] * (count - 1)):
             run(learner, env, episodes, seed, progress=False)

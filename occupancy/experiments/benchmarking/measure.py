@@ -22,12 +22,12 @@ class Sample(NamedTuple):
     failure: str = ""
 
 
-def _attempt(prepare: Callable[[], Any], solve: Callable[[Any], Any], judge: Callable[[Any], float]) -> Sample:
+def _attempt(prepare: Callable[[], Any], problem: Any, judge: Callable[[Any], float]) -> Sample:
     began = prepared = time.perf_counter()
     try:
         solver = prepare()
         prepared = time.perf_counter()
-        answer = solve(solver)
+        answer = solver(problem)
         ended = time.perf_counter()
         return Sample(ended - prepared, prepared - began, judge(answer))
     except Exception as error:  # a solver's failure is a result
@@ -50,7 +50,7 @@ def measure_solver(solver: Any, problems: list[Any], warm: bool, seconds: float)
 
     deadline = time.perf_counter() + seconds
     for problem in problems:
-        samples.append(_attempt(partial(prepare, problem), lambda step, p=problem: step(p), partial(judge, problem)))  # type: ignore[misc]
+        samples.append(_attempt(partial(prepare, problem), problem, partial(judge, problem)))
         if time.perf_counter() > deadline and len(samples) > warm:
             break
     if warm and len(samples) > 1:  # the first solve was cold, and has the set-up
@@ -59,15 +59,25 @@ def measure_solver(solver: Any, problems: list[Any], warm: bool, seconds: float)
 
 
 def _same_polytope(first: Any, second: Any) -> bool:
-    return first.polytope is second.polytope or all(map(np.array_equal, first.polytope.entries, second.polytope.entries))
+    return first.polytope is second.polytope or all(
+        map(np.array_equal, first.polytope.entries, second.polytope.entries)
+    )
 
 
-def measure_bounds(solver: Any, cases: list[tuple[ConfidenceSet, Any, Any]], warm: bool, seconds: float) -> list[Sample]:
+def measure_bounds(
+    solver: Any, cases: list[tuple[ConfidenceSet, Any, Any]], warm: bool, seconds: float
+) -> list[Sample]:
     """Compute whole tables of upper occupancies, and compare each with the linear programs' answer."""
     samples, deadline = [], time.perf_counter() + seconds
-    for box, policy, truth in cases:
-        table = partial(upper_occupancy, box, policy)
-        samples.append(_attempt(lambda: solver, table, lambda u, truth=truth: float(np.abs(u - truth).max())))  # type: ignore[misc]
+
+    def table(case: tuple[ConfidenceSet, Any, Any]) -> Any:
+        return upper_occupancy(case[0], case[1], solver)
+
+    def judge(truth: Any, answer: Any) -> float:
+        return float(np.abs(answer - truth).max())
+
+    for case in cases:
+        samples.append(_attempt(lambda: table, case, partial(judge, case[2])))
         if time.perf_counter() > deadline:
             break
     return samples

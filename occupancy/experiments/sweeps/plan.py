@@ -155,11 +155,15 @@ def expand(description: dict[str, Any]) -> list[Job]:
             entry |= {unit: whole(unit, entry[unit]) for unit in units}
             fingerprint = environment_of(entry, seeds[0]).fingerprint
         short = label or _text(entry["name"])
-        environment_label = _labelled(short, [f"{key}={_text(value)}" for key, value in point.items() if key != "name" or label])
+        environment_label = _labelled(
+            short, [f"{key}={_text(value)}" for key, value in point.items() if key != "name" or label]
+        )
         for learner_place, options, own_label, own_point in learners:
             with naming(f"{learner_place}, in {environment_label}"):
                 only = options.get("only", [short])
-                if short not in [one_of("environment", each, short_labels) for each in (only if isinstance(only, list) else [only])]:
+                if short not in [
+                    one_of("environment", each, short_labels) for each in (only if isinstance(only, list) else [only])
+                ]:
                     continue
                 options = {key: value for key, value in options.items() if key != "only"}
                 agent, _ = build(entry, options, seeds[0])
@@ -171,7 +175,15 @@ def expand(description: dict[str, Any]) -> list[Job]:
                     raise ValueError(f"two entries are both called {learner_label!r} here; give one a label")
             labels.add((environment_label, learner_label))
             settings = {key: encode_setting(value) for key, value in agent.settings.items()}
-            cell = [__version__, entry, fingerprint, options, settings, _source(entry["name"]), _source(options["name"])]
+            cell = [
+                __version__,
+                entry,
+                fingerprint,
+                options,
+                settings,
+                _source(entry["name"]),
+                _source(options["name"]),
+            ]
             text = json.dumps(cell, sort_keys=True, default=_text)
             for seed in seeds:
                 identity = hashlib.sha256(f"{text}{seed}".encode()).hexdigest()[:20]

@@ -42,7 +42,12 @@ class SweepResult:
             [
                 pd.DataFrame(
                     {"environment": environment, "learner": learner, "preset": each.preset, "seed": each.seed}
-                    | {"unit": each.unit, "time": each.times, "regret": each.regret, "uniform_regret": each.uniform_regret}
+                    | {
+                        "unit": each.unit,
+                        "time": each.times,
+                        "regret": each.regret,
+                        "uniform_regret": each.uniform_regret,
+                    }
                 )
                 for environment, learners in self.results.items()
                 for learner, runs in learners.items()
@@ -85,7 +90,10 @@ def sweep(
     folder = Path(out)
     for part in ("runs", "checkpoints"):
         (folder / part).mkdir(parents=True, exist_ok=True)
-    listing = [{"id": job.identity, "environment": job.environment_label, "learner": job.learner_label, "seed": job.seed} for job in planned]
+    listing = [
+        {"id": job.identity, "environment": job.environment_label, "learner": job.learner_label, "seed": job.seed}
+        for job in planned
+    ]
     write_document(folder / "sweep.json", "sweep", {"runs": listing})
     waiting = {job.identity: job for job in planned if not _result_path(folder, job.identity).exists()}
     errors: dict[str, str] = {}
@@ -94,7 +102,9 @@ def sweep(
         _compile_once(list(waiting.values()))
     with (
         local_pool(processes) if scheduler is None else dask_pool(scheduler, planned) as pool,
-        tqdm(total=len(planned), initial=len(planned) - len(waiting), unit="run", leave=False, disable=not progress) as bar,
+        tqdm(
+            total=len(planned), initial=len(planned) - len(waiting), unit="run", leave=False, disable=not progress
+        ) as bar,
     ):
         while waiting:
             for identity, result, checkpoint, error in pool([_task(folder, job, seconds) for job in waiting.values()]):
@@ -140,7 +150,9 @@ def _task(folder: Path, job: Job, seconds: float) -> Task:
 
 def _compile_once(jobs: list[Job]) -> None:
     """Fill the disk cache here, so that the workers do not all compile the same kernels."""
-    built_in = (job for job in jobs if not names.is_users(job.learner["name"]) and not names.is_users(job.environment["name"]))
+    built_in = (
+        job for job in jobs if not names.is_users(job.learner["name"]) and not names.is_users(job.environment["name"])
+    )
     for job in {(job.learner["name"], job.unit): job for job in built_in}.values():
         rounds: dict[str, Any] = {job.unit: 1}
         with contextlib.suppress(Exception):  # the run itself will report it
@@ -168,7 +180,10 @@ def _collect(
             record |= {"regret": float(result.regret[-1]), "uniform_regret": float(result.uniform_regret[-1])}
             for prefix, stored in (("environment", "environment"), ("learner", "entry")):
                 settings = result.settings[stored].items()
-                record |= {f"{prefix}_{key}": value["name"] if isinstance(value, dict) and "name" in value else value for key, value in settings}
+                record |= {
+                    f"{prefix}_{key}": value["name"] if isinstance(value, dict) and "name" in value else value
+                    for key, value in settings
+                }
             record |= result.diagnostics
         else:
             reason = errors.get(identity, "not finished")

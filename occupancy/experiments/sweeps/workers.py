@@ -49,7 +49,9 @@ def carry_out(task: Task) -> Outcome:
         return _advance(task)
     except Exception as error:  # one failed run must not stop the others
         where = traceback.extract_tb(error.__traceback__)[-1]
-        return Outcome(task.job.identity, error=f"{type(error).__name__}: {error} ({Path(where.filename).name}:{where.lineno})")
+        return Outcome(
+            task.job.identity, error=f"{type(error).__name__}: {error} ({Path(where.filename).name}:{where.lineno})"
+        )
 
 
 def _advance(task: Task) -> Outcome:
@@ -58,7 +60,7 @@ def _advance(task: Task) -> Outcome:
     total, result = job.environment[job.unit], None
     if task.checkpoint is not None:
         fields = Fields("the checkpoint", task.checkpoint)
-        learner, result = restore_checkpoint(learner, fields), decode_result(Fields("result", fields["result"]))
+        learner, result = (restore_checkpoint(learner, fields), decode_result(Fields("result", fields["result"])))
     times = np.array(usual_times(0, total))
     piece = math.ceil(_WORK_IN_A_PIECE / env.mean_loss.size)
     while (done := getattr(learner, job.unit)) < total:
@@ -74,7 +76,9 @@ def _advance(task: Task) -> Outcome:
 def _joined(earlier: Result | None, later: Result) -> Result:
     if earlier is None:
         return later
-    curves: dict[str, Any] = {name: np.append(getattr(earlier, name), getattr(later, name)) for name in ("times", "regret", "uniform_regret")}
+    curves: dict[str, Any] = {
+        name: np.append(getattr(earlier, name), getattr(later, name)) for name in ("times", "regret", "uniform_regret")
+    }
     return dataclasses.replace(later, start=earlier.start, seconds=earlier.seconds + later.seconds, **curves)
 
 
@@ -88,7 +92,9 @@ def local_pool(jobs: int) -> Iterator[Pool]:
     from joblib.externals.loky import BrokenProcessPool
 
     def outcomes(tasks: list[Task]) -> Iterator[Outcome]:
-        return joblib.Parallel(jobs, return_as="generator_unordered", batch_size=1)(map(joblib.delayed(carry_out), tasks))
+        return joblib.Parallel(jobs, return_as="generator_unordered", batch_size=1)(
+            map(joblib.delayed(carry_out), tasks)
+        )
 
     def pool(tasks: list[Task]) -> Iterator[Outcome]:
         waiting = {task.job.identity: task for task in tasks}
@@ -119,7 +125,7 @@ def dask_pool(address: str, jobs: list[Job]) -> Iterator[Pool]:
     def pool(tasks: list[Task]) -> Iterator[Outcome]:
         # Wrapped, so that Dask does not search the task's own lists and dicts for work.
         futures = {client.submit(functools.partial(carry_out, task), pure=False): task.job for task in tasks}
-        for future in distributed.as_completed(futures):
+        for future in distributed.as_completed(futures, loop=client.loop):
             job = futures.pop(future)
             try:
                 yield future.result()
@@ -129,7 +135,9 @@ def dask_pool(address: str, jobs: list[Job]) -> Iterator[Pool]:
                 raise OSError(f"lost the scheduler at {address}; run the sweep again to resume ({error})") from None
 
     with distributed.Client(address, timeout=15, set_as_default=False) as client:
-        own = {entry["name"] for job in jobs for entry in (job.environment, job.learner) if names.is_users(entry["name"])}
+        own = {
+            entry["name"] for job in jobs for entry in (job.environment, job.learner) if names.is_users(entry["name"])
+        }
         for module in {name.partition(":")[0] for name in own if isinstance(name, str)}:
             if not sys.modules[module].__package__:
                 client.upload_file(sys.modules[module].__file__)

@@ -49,9 +49,12 @@ def anchor(newton: NewtonState) -> None:
             if not newton.reachable[state]:
                 continue
             slot = packing.slot_of[state]
-            first, level = packing.first_pair[slot], newton.level[slot] if 0 < newton.level[slot] < np.inf else guess
+            first, level = (packing.first_pair[slot], newton.level[slot] if 0 < newton.level[slot] < np.inf else guess)
             for action in range(len(loss)):
-                loss[action], loss_error[action] = newton.loss[first + action * width], newton.loss_error[first + action * width]
+                loss[action], loss_error[action] = (
+                    newton.loss[first + action * width],
+                    newton.loss_error[first + action * width],
+                )
             advantages(dynamics, layer, state, loss, loss_error, excess, level / rate, newton.value)
             for action in range(len(loss)):
                 if dynamics.available[state, action]:

@@ -33,9 +33,7 @@ def add_rows(out: Operand, matrix: Operand, rows: int, columns: int, factors: Op
         c, d = repeat(factors[0], row + 2), repeat(factors[0], row + 3)
         for column in range(0, columns, LANES):
             top = fma(load(entries, at + column), a, load(entries, at + column + columns) * b)
-            bottom = fma(
-                load(entries, at + column + 2 * columns), c, load(entries, at + column + 3 * columns) * d
-            )
+            bottom = fma(load(entries, at + column + 2 * columns), c, load(entries, at + column + 3 * columns) * d)
             store(out[0], out[1] + column, load(out[0], out[1] + column) + (top + bottom))
         at += LANES * columns
 

@@ -129,7 +129,13 @@ def _list_entries(factor: Cholesky, tree: _Elimination) -> None:
 @inline
 def _subtract_columns(factor: Cholesky, first: int, end: int) -> None:
     """Take earlier columns, which have the same rows from here down, out of the current one."""
-    entry, entry_row, cursor, scratch, sums = factor.entry, factor.entry_row, factor.cursor, factor.scratch, factor.sums
+    entry, entry_row, cursor, scratch, sums = (
+        factor.entry,
+        factor.entry_row,
+        factor.cursor,
+        factor.scratch,
+        factor.sums,
+    )
     start, length = cursor[first], factor.column_start[first + 1] - cursor[first]
     if end - first == 1:
         multiple = entry[start]
@@ -168,7 +174,7 @@ def factorise_gram(factor: Cholesky, weight: Vector, scale: Vector) -> None:
                     scratch[row] += multiple * term_value[at] * scale[order[row]]
         link, end = factor.row_start[column], factor.row_start[column + 1]
         while link < end:
-            first = last = np.int64(factor.row_column[link])
+            first = last = factor.row_column[link] + 0  # the sum makes it signed
             link += 1
             while link < end and factor.joins_next[last] and factor.row_column[link] == last + 1:
                 link, last = link + 1, last + 1

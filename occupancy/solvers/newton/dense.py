@@ -30,8 +30,8 @@ class DenseSystem(FlowSystem):
 
     def __init__(self, packing: Packing) -> None:
         widths = packing.widths.tolist()
-        squares, couplings = [width * width for width in widths], [a * b for a, b in itertools.pairwise([*widths, 0])]
-        n_squares, n_couplings, largest, n_actions = sum(squares), sum(couplings), max(squares), packing.n_actions
+        squares, couplings = ([width * width for width in widths], [a * b for a, b in itertools.pairwise([*widths, 0])])
+        n_squares, n_couplings, largest, n_actions = (sum(squares), sum(couplings), max(squares), packing.n_actions)
         check_factor_size(n_squares + n_couplings * (n_actions + 1))
         self.packing = packing
         self.square_start = np.array([0, *itertools.accumulate(squares)])
@@ -80,13 +80,7 @@ class DenseSystem(FlowSystem):
             _weigh_rows(self, layer, weight, scale)
             _clear(inverse, next_block, next_width * next_width)
             add_product(
-                (inverse, next_block),
-                table,
-                (self.weighted, 0),
-                width * n_actions,
-                next_width,
-                next_width,
-                True,
+                (inverse, next_block), table, (self.weighted, 0), width * n_actions, next_width, next_width, True
             )
             for row in range(next_width):
                 _scale(inverse, next_block + row * next_width, next_width, scale[start + width + row])
@@ -110,9 +104,7 @@ class DenseSystem(FlowSystem):
                 store(own, row, four_dots(rows, width, (vector, start)))
             for row in range(0, width, LANES):
                 rows = (self.gain, self.coupling_start[layer] + row * next_width)
-                store(
-                    vector, start + row, load(own, row) + four_dots(rows, next_width, (vector, start + width))
-                )
+                store(vector, start + row, load(own, row) + four_dots(rows, next_width, (vector, start + width)))
 
 
 @inline
@@ -161,9 +153,7 @@ def load_row(system: DenseSystem, dynamics: Dynamics, layer: int, state: int, ac
     base = system.coupling_start[layer] * packing.n_actions + row * next_width - start - width
     begin, end = row_span(dynamics, layer, state, action)
     for entry in range(begin, end):
-        transitions[base + packing.slot_of[successors + dynamics.successor[entry]]] = dynamics.probability[
-            entry
-        ]
+        transitions[base + packing.slot_of[successors + dynamics.successor[entry]]] = dynamics.probability[entry]
 
 
 @kernel

@@ -70,8 +70,6 @@ def _search(newton: Searching) -> None:
         newton.stage, newton.wear, newton.residual = stage, np.inf, np.inf
     else:
         newton.handover /= 8  # should polishing fail, the search goes further next time
-        if _is_worn(newton):
-            take_levels(newton, newton.slack)
         _enter(newton, POLISH)
 
 
@@ -109,6 +107,8 @@ class Newton(Searching):
             if self.phase < SEARCH:
                 break
             if self.residual == np.inf and _is_worn(self):
+                if self.wear < np.inf:
+                    take_levels(self, self.slack)
                 anchor(self)
             if self.phase == POLISH:
                 _polish(self)
@@ -120,8 +120,13 @@ class Newton(Searching):
 @kernel
 def publish(newton: Newton, x: Table, policy: Table) -> None:
     """Write the solution into (S, A) tables."""
-    packing, flow, reachable, available = newton.packing, newton.flow, newton.reachable, newton.dynamics.available
-    slot_of, first_pair, strides, n_actions = packing.slot_of, packing.first_pair, packing.stride, np.uint64(x.shape[1])
+    packing, flow, reachable, available = (newton.packing, newton.flow, newton.reachable, newton.dynamics.available)
+    slot_of, first_pair, strides, n_actions = (
+        packing.slot_of,
+        packing.first_pair,
+        packing.stride,
+        np.uint64(x.shape[1]),
+    )
     for state in range(np.uint64(len(reachable))):
         mass = 0.0
         if reachable[state]:

@@ -4,13 +4,7 @@ import numpy as np
 
 from occupancy.jit import inline, kernel
 from occupancy.jit.lanes import LANES, exp2, fma, if_less, larger, largest, load, magnitude, splat, store
-from occupancy.solvers.newton.state import (
-    UNIT_EXPONENT,
-    NewtonState,
-    horizon_of,
-    refactorise,
-    take_logarithms,
-)
+from occupancy.solvers.newton.state import UNIT_EXPONENT, NewtonState, horizon_of, refactorise, take_logarithms
 from occupancy.solvers.newton.system import solve_scaled
 
 # The estimated relative error of x at which we stop. The promise is 1e-9.
@@ -122,8 +116,10 @@ def polish_step(newton: NewtonState, residual: float) -> bool:
             share = magnitude(moved) / old
             longest = larger(share, longest)
             if not is_power:  # a pair without mass may change by any factor
-                widest = larger(if_less(0.0, load(newton.flow, pair), share * load(newton.elasticity, pair), share), widest)
+                widest = larger(
+                    if_less(0.0, load(newton.flow, pair), share * load(newton.elasticity, pair), share), widest
+                )
     relative = largest(longest)
-    newton.residual, newton.step_size = residual, relative * newton.link.exponent if is_power else largest(widest)
+    newton.residual, newton.step_size = (residual, relative * newton.link.exponent if is_power else largest(widest))
     newton.wear = (newton.wear + 1) / (1 - relative)
     return newton.step_size < 2.5 and relative < 0.75

@@ -24,7 +24,7 @@ from occupancy.jit.lanes import (
     splat,
     store,
     total,
-)  # fmt: skip
+)
 from occupancy.solvers.newton.state import (
     NO_MASS,
     UNIT_EXPONENT,
@@ -33,7 +33,7 @@ from occupancy.solvers.newton.state import (
     horizon_of,
     refactorise,
     take_logarithms,
-)  # fmt: skip
+)
 from occupancy.solvers.newton.system import solve_scaled
 
 _LEVEL_FLOOR = 0.6
@@ -64,7 +64,9 @@ class Searching(NewtonState):
                 mismatch = if_less(0.0, is_live, true_top - top, 0.0)
                 for action in range(n_actions):
                     pair = first + action * stride
-                    store(flow, pair, if_less(0.0, is_live, exp2(load(flow, pair) - top + true_top, UNIT_EXPONENT), 0.0))
+                    store(
+                        flow, pair, if_less(0.0, is_live, exp2(load(flow, pair) - top + true_top, UNIT_EXPONENT), 0.0)
+                    )
                 store(self.mismatch, slot, mismatch)
                 squares, worst = fma(mismatch, mismatch, squares), larger(magnitude(mismatch), worst)
             self.system.spread(layer, layer + 1, flow, self.inflow)

@@ -91,7 +91,7 @@ class NewtonState(Struct):
 
 @inline
 def begin(newton: NewtonState, phase: int) -> None:
-    """Start a new solve in the given phase. If `wear` is high, it starts from `level`, else from `slack`."""
+    """Start a new solve in the given phase. If `wear` is inf, it starts from `level`, else from `slack`."""
     newton.phase, newton.iterations, newton.residual = phase, 0, np.inf
     newton.handover, newton.stage, newton.stalls = 0.5, 1.0, 0
 

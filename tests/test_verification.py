@@ -1,0 +1,165 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import EXACT, NOISE, exact_problem, random_model, random_policy
+
+import occupancy as oc
+from occupancy.experiments import names
+
+
+@pytest.mark.parametrize("case", EXACT, ids=lambda case: case["name"])
+def test_certify_accepts_the_exact_solutions_and_sees_one_percent_in_the_smallest_entry(case):
+    problem, x = exact_problem(case), np.array(case["x"])
+    assert oc.certify(problem, x, 1e-5).ok
+    smallest = np.unravel_index(np.where(x > 0, x, np.inf).argmin(), x.shape)
+    for factor in (0.99, 1.01):
+        wrong = x.copy()
+        wrong[smallest] *= factor
+        assert not oc.certify(problem, wrong, 1e-5).ok
+
+
+@given(
+    st.integers(0, 10**6),
+    st.floats(-6, 0),
+    st.sampled_from([oc.Tsallis(1.1), oc.Tsallis(2), oc.Shannon(), oc.LogBarrier()]),
+    st.booleans(),
+)
+def test_the_gap_bounds_the_true_suboptimality(seed, log_share, regulariser, feasible):
+    mdp, loss = random_model(seed)
+    problem = oc.Problem(oc.Polytope(mdp), loss, regulariser, 3.0)
+    best, other = oc.solve(problem), mdp.occupancy(random_policy(mdp.layout, seed))
+    x = best.x + 10**log_share * (other * (1 if feasible else 1.5) - best.x)
+    gap = oc.certify(problem, x).gap
+    for point in (x, mdp.occupancy(mdp.policy(x))):
+        assert problem.objective(point) - best.objective <= gap + 1e-9
+    assert oc.certify(problem, best).gap < 1e-8
+
+
+def test_the_certificate_says_what_is_wrong():
+    env = oc.make("riverswim", 4)
+    problem = oc.Problem(oc.Polytope(env.mdp), env.mean_loss, oc.Tsallis(1.5), 1.0)
+    exact = oc.solve(problem)
+
+    def with_entry(state, action, value):
+        x = exact.x.copy()
+        x[state, action] = value
+        return oc.certify(problem, x)
+
+    off = with_entry(13, 0, exact.x[13, 0] * 0.9)
+    assert (off.layer, off.state, off.action) == (2, 13, 0)
+    assert "NOT optimal" in str(off)
+    assert "layer 2, state 1" in str(off)
+    assert "optimum is positive" in str(with_entry(13, 0, -1e-12))
+    assert "no policy visits" in str(with_entry(5, 0, 1e-9))
+    assert with_entry(0, 0, np.nan).infeasibility == np.inf
+    assert oc.certify(problem, 2 * exact.x).infeasibility == pytest.approx(1)
+    assert not oc.certify(problem, np.zeros((24, 2)))
+    vertex = env.mdp.occupancy(oc.plan(env.mdp, env.mean_loss).policy)
+    assert problem.objective(vertex) - exact.objective <= oc.certify(problem, vertex).gap < 100
+    with pytest.raises(ValueError, match="shape"):
+        oc.certify(problem, exact.x.T)
+
+
+def test_entries_that_underflow_are_accepted():
+    env = oc.make("lock", 30)
+    problem = oc.Problem(oc.Polytope(env.mdp), env.mean_loss, oc.Tsallis(1.002), 1e3)
+    assert oc.certify(problem, oc.solve(problem))
+
+
+ENV = oc.make("random", 3, NOISE)
+SETTINGS = {"alpha": 1.5, "sigma": 1.0, "preset": "paper", "C": 1.5, "beta": 0.3}
+
+
+def om(**changes):
+    return oc.HTFTRLOM(ENV.mdp, **SETTINGS | changes)
+
+
+def uob(**changes):
+    return oc.HTFTRLUOB(ENV.mdp.layout, episodes=100, **SETTINGS | changes)
+
+
+def claimed_as(meant, actual, episodes=100):
+    log = oc.run(actual, ENV, episodes, record="iterates").trace
+    return oc.Trace(meant, log.states, log.actions, log.losses, log.iterates)
+
+
+@pytest.mark.parametrize("name", names.LEARNERS)
+def test_honest_traces_pass(name):
+    trace = oc.run(names.build_learner(name, ENV, 100, {}), ENV, 100, seed=4, record="iterates").trace
+    assert oc.verify(trace, tol=1e-9)
+
+
+@pytest.mark.parametrize("build", [om, uob])
+def test_an_honest_conic_solver_is_not_blamed_for_drift(build):
+    trace = oc.run(build(solver="cvxpy"), ENV, 150, record="iterates").trace
+    assert oc.verify(trace, tol=2e-3)
+    assert oc.verify(trace).episode == 1
+
+
+def per_state_backup(problem):
+    values = oc.plan(ENV.mdp, problem.loss).action_values
+    bandit = oc.Polytope(oc.LayeredMDP([], np.full(9, 1 / 9), 3))
+    return ENV.mdp.occupancy(oc.solve(oc.Problem(bandit, values, problem.regulariser, problem.eta)).policy)
+
+
+def composed(estimator, bonus):
+    return oc.FTRL(ENV.mdp, oc.Tsallis(1.5), oc.PowerRate(0.3, 1 / 1.5), estimator, bonus)
+
+
+def test_planted_bugs_in_algorithm_1_are_found_where_they_first_matter():
+    skipping, bonus = oc.Skipping(1.5, 1.0, 1.5), oc.SkippingBonus(1.5, 1.0, 1.5)
+    assert oc.verify(claimed_as(om(), composed(skipping, bonus)))
+    # A bonus moves x only if its episode's iterate already rests on some loss.
+    trace = claimed_as(om(), composed(skipping, None))
+    t = np.arange(1, 101)[:, None]
+    kept = np.abs(trace.losses) <= 1.5 * (t * trace.iterates[t - 1, trace.states, trace.actions]) ** (2 / 3)
+    assert oc.verify(trace).episode == kept.any(axis=1).argmax() + 3
+    assert oc.verify(claimed_as(om(), om(solver=per_state_backup), 3)).episode == 1
+    clipped = []
+
+    def clipping(t, loss, x, u):
+        limit = 15 * (t * x) ** (2 / 3)
+        if abs(loss) > limit:
+            clipped.append(t)
+        return np.clip(loss, -limit, limit) / u
+
+    verdict = oc.verify(claimed_as(om(C=15), composed(clipping, oc.SkippingBonus(1.5, 1.0, 15)), 3000))
+    assert verdict.episode == clipped[0] + 1 > 2
+    assert f"episode {verdict.episode} disagrees" in str(verdict)
+    assert verdict.error > 1e-6
+
+
+def test_planted_bugs_in_algorithm_2_are_found_where_they_first_matter():
+    assert oc.verify(claimed_as(uob(), uob(keep_loss=True))).episode == 2
+    careless = uob(bound_solver=lambda box, policy: careless.x)
+    trace, honest = claimed_as(uob(), careless), uob()
+    # An estimate is used only if its episode does not end the epoch. In layer 0, u is x anyway.
+    for episode, (states, actions, losses) in enumerate(trace.trajectories, 1):  # noqa: B007
+        epoch, kept = (
+            honest.epoch,
+            np.abs(losses) <= 1.5 * ((honest.core.clock + 1) * honest.x[states, actions]) ** (2 / 3),
+        )
+        honest.update(states, actions, losses)
+        if honest.epoch == epoch and kept[1:].any():
+            break
+    assert oc.verify(trace).episode == episode + 1 > 2
+
+
+def test_a_log_without_iterates_is_still_checked():
+    learner = oc.QLearning(ENV.mdp.layout)
+    trace = oc.run(learner, ENV, 50, record=True).trace
+    assert np.array_equal(oc.verify(trace).learner.Q, learner.Q)
+    trace.actions[30, 1] = (trace.actions[30, 1] + 1) % 3
+    assert oc.verify(trace).episode == 31
+    trace.states[7, 2] = 0
+    assert "episode 8 is impossible" in str(oc.verify(trace))
+    with pytest.raises(ValueError, match="begins after 50"):
+        oc.verify(oc.run(learner, ENV, 5, record=True).trace)
+
+
+def test_a_log_without_episodes():
+    trace = oc.run(oc.UCRL2(6, 2, (-1, 0)), oc.make("riverswim", noise=NOISE), steps=500, record=True).trace
+    assert oc.verify(trace)
+    trace.actions[99] = 1 - trace.actions[99]
+    assert oc.verify(trace).episode == 100
