@@ -37,7 +37,11 @@ def peers():
     )
     titles = ("UCRL2 and statisticalrl-learners, steps/s", "Q-learning and rlberry's OptQL, episodes/s")
     rows = ((title, a, b, a / b) for title, a, b in zip(titles, ours, theirs, strict=True))
-    table("RiverSwim-6, with set-up and exact regret on our clock", ("learners", "ours", "peer", "ratio"), rows)
+    table(
+        "RiverSwim-6, with building the learner and exact regret on our clock",
+        ("learners", "ours", "peer", "ratio"),
+        rows,
+    )
 
 
 def heavy():

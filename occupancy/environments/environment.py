@@ -16,6 +16,7 @@ from occupancy.jit import Struct, Table
 from occupancy.mdp.inputs import as_array, frozen
 from occupancy.mdp.layered import LayeredMDP, layered
 from occupancy.mdp.stationary import StationaryMDP, pair_major
+from occupancy.solvers.stationary_measures import optimal_gain, uniform_gain
 
 
 class Environment:
@@ -52,6 +53,11 @@ class Environment:
     def loss_range(self) -> tuple[float, float]:
         """The lowest and the highest mean loss, over all pairs and episodes."""
         return self.adversary.lowest, self.adversary.highest
+
+    @functools.cached_property
+    def gains(self) -> tuple[float, float]:
+        """The best policy's and the uniform policy's average loss, in a stationary environment."""
+        return optimal_gain(self.mdp, self.mean_loss), uniform_gain(self.mdp, self.mean_loss)
 
     def unroll(self, horizon: int) -> "Environment":
         """The episodic environment that runs this stationary one for `horizon` steps."""

@@ -8,7 +8,6 @@ from occupancy.errors import whole
 from occupancy.jit import Const, Indices, Links, Struct, Table, Vector, inline, kernel
 from occupancy.jit.exact import two_sum
 from occupancy.jit.stream import Stream, pick, restart
-from occupancy.solvers.stationary_measures import optimal_gain, uniform_gain
 
 _FOREVER = 2**62
 
@@ -47,8 +46,8 @@ class StepSimulator(Struct):
             self.uniform_paid += (self.rounds - self.stage_start) * self.uniform_excess
         self.stage_start, self.stage_end, env = ends[stage], ends[stage + 1], self.environments[stage]
         self.row_start, self.successor, self.probability = env.mdp.rows
-        self.mean, self.noise, self.gain = (env.mean_loss, env.noise or Noise(), optimal_gain(env.mdp, env.mean_loss))
-        self.uniform_excess = uniform_gain(env.mdp, env.mean_loss) - self.gain
+        self.mean, self.noise, (self.gain, uniform_gain) = env.mean_loss, env.noise or Noise(), env.gains
+        self.uniform_excess = uniform_gain - self.gain
 
     def step(self, action: int) -> tuple[float, int]:
         """Take `action` in `state`. Returns the loss and the next state."""

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from occupancy.jit import Const, Indices, Links, Struct, Vector, aligned, inline, kernel
+from occupancy.jit import Const, Indices, Links, Struct, Table, Vector, aligned, inline, kernel
 from occupancy.jit.lanes import LANES, Lanes, fma, load, padded, smaller, splat, store
 from occupancy.jit.sorting import sort_indices
-from occupancy.mdp.inputs import Rows
+from occupancy.mdp.inputs import SUM_TOLERANCE, Rows
 
 # A column with more than one entry in this many rows is stored whole, and then vectorises.
 _WHOLE_COLUMN_SHARE = 6
@@ -67,6 +67,26 @@ def row_sets(uppers: list[Rows], lowers: list[Vector], widths: Sequence[int], fr
         sets.free[sets.first_row[table] :][: shapes[table][0]] = free
         _fill(sets, table, rows.start.astype(np.int64), rows.successor.astype(np.uint32), lower, rows.probability)
     return sets
+
+
+def dense_balls(matrix: Table, free: Vector) -> RowSets | None:
+    """L1 balls around a matrix's rows, with no detour through `Rows`. None unless all are dense distributions."""
+    sums = matrix.sum(axis=1)
+    is_valid = matrix.min() >= 0 and np.abs(sums - 1).max() <= SUM_TOLERANCE
+    if not is_valid or np.count_nonzero(matrix[::7]) * _WHOLE_COLUMN_SHARE <= matrix[::7].size:
+        return None
+    sets = RowSets([(len(matrix), matrix.shape[1])])
+    sets.free[: len(free)], sets.spare[: len(free)] = free, 1 - free
+    _transpose(matrix, 1 / sums, sets.room.reshape(matrix.shape[1], -1))
+    return sets
+
+
+@kernel
+def _transpose(matrix: Const[Table], factors: Vector, out: Table) -> None:
+    for first in range(0, len(matrix), 16):  # a few cache lines of each column at a time
+        for column in range(np.uint64(matrix.shape[1])):
+            for row in range(np.uint64(first), np.uint64(min(first + 16, len(matrix)))):
+                out[column, row] = matrix[row, column] * factors[row]
 
 
 @inline

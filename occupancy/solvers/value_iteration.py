@@ -14,7 +14,7 @@ from occupancy.mdp.inputs import Rows, as_array, numbers, stochastic_rows, to_sp
 from occupancy.mdp.layered import place_of_row
 from occupancy.mdp.layout import Layout, check_size
 from occupancy.mdp.stationary import StationaryMDP, pair_major
-from occupancy.solvers.optimism import RowSets, least_expectations, row_sets
+from occupancy.solvers.optimism import RowSets, dense_balls, least_expectations, row_sets
 
 MAX_SWEEPS = 1_000_000
 CONVERGED, CAPPED, UNFINISHED = 0, -1, -2
@@ -178,6 +178,10 @@ def _confidence_sets(P: Any, radius: ArrayLike) -> tuple[Layout, RowSets]:
     if not (smallest >= 0).all():
         row = int((smallest >= 0).argmin())
         raise ValueError(f"radius is {smallest[row]} at {place_of_row(layout, 0, row)}")
+    if not is_box and not isinstance(P, StationaryMDP) and not sparse.issparse(matrix):
+        sets = dense_balls(np.ascontiguousarray(matrix, np.float64), np.minimum(widths[:, 0] / 2, 1))
+        if sets is not None:
+            return layout, sets
     untried = (abs(matrix).sum(axis=1) == 0) & (largest > 0)
     rows = stochastic_rows(matrix, layout.available.ravel() & ~untried, functools.partial(place_of_row, layout, 0))
     if not is_box:
