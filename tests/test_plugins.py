@@ -2,8 +2,10 @@ import math
 import os
 import runpy
 import shutil
+import signal
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import numba
@@ -76,6 +78,19 @@ def test_a_plugins_error_reaches_the_caller_and_changes_nothing():
     with pytest.raises(KeyError, match="mine"):
         oc.run(learner, ENV, 10)
     assert oc.run(learner, ENV, 6).regret[-1] == oc.run(oc.FTRL(ENV.mdp, oc.Tsallis(2), 0.1), ENV, 10).regret[-1]
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+def test_ctrl_c_is_not_lost_on_the_way_into_a_python_plugin():
+    """In a wide model nearly all the time is compiled, so the signal is first seen as a callback begins."""
+    env = oc.make("random", width=60)
+    learner, twin = (oc.FTRL(env.mdp, oc.Tsallis(2), lambda t: 0.01) for _ in range(2))
+    oc.run(learner, env, 1)
+    for _ in range(5):
+        threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT)).start()
+        with pytest.raises(KeyboardInterrupt):
+            oc.run(learner, env, 200_000)
+    assert oc.run(learner, env, 1).regret[-1] == oc.run(twin, env, learner.episodes).regret[-1]
 
 
 def test_a_python_learner_equals_its_compiled_twin():

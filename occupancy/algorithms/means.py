@@ -18,13 +18,18 @@ from occupancy.mdp.inputs import as_array
 class MeanEstimator(Struct):
     """Base of mean estimators. `prefix` goes before the name of a learner that uses it.
 
-    The practical presets multiply its width by `practical_scale`, since proven constants differ widely.
+    `usual_scale` is the share of its width that serves best in practice, since proven constants differ widely.
     """
 
     p: float
     size = 1
     prefix = ""
-    practical_scale = 1.0
+    usual_scale = 1.0
+
+    @property
+    def practical_scale(self) -> float:
+        """What the practical presets multiply the width by. Below p = 1.5 it shrinks too slowly to be heeded."""
+        return self.usual_scale * min(1.0, 2 * (self.p - 1)) ** 2
 
     @virtual
     @kernel
@@ -78,7 +83,7 @@ class EmpiricalMean(MeanEstimator):
     """The plain average, with Hoeffding's width for samples in a range of length `span`."""
 
     span: float
-    practical_scale = 0.7
+    usual_scale = 0.7
 
     def __init__(self, span: float = 1.0) -> None:
         self.p, self.span = 2.0, real("span", span, above=0)
@@ -93,7 +98,7 @@ class TruncatedMean(MeanEstimator):
 
     v: float
     prefix = "Heavy-"
-    practical_scale = 0.12
+    usual_scale = 0.12
 
     def __init__(self, p: float, v: float) -> None:
         self.p, self.v = real("p", p, above=1, most=2), real("v", v, above=0)
@@ -122,7 +127,7 @@ class MedianOfMeans(MeanEstimator):
     _order: Indices
     size = _BUCKETS
     prefix = "MoM-"
-    practical_scale = 0.04
+    usual_scale = 0.04
 
     def __init__(self, p: float, v: float) -> None:
         self.p, self.v = real("p", p, above=1, most=2), real("v", v, above=0)

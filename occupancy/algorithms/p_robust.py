@@ -46,7 +46,7 @@ class PRobustMean(MeanEstimator):
     _b: float
     size = _SMALL_SUM + 1
     prefix = "p-Heavy-"
-    practical_scale = 0.3
+    usual_scale = 0.3
 
     def __init__(self, p: float, c: float = 1.0, v: float = 0.0) -> None:
         self.p, self.c, self.v = real("p", p, above=1, most=2), real("c", c, above=0), real("v", v, least=0)

@@ -7,17 +7,30 @@ from typing import Any
 
 import numpy as np
 from numba import types
+from numba.core import cgutils
 from numba.np.numpy_support import as_dtype
 
 _NUMBERS: dict[Any, Any] = {types.float64: ctypes.c_double, types.int64: ctypes.c_int64, types.boolean: ctypes.c_bool}
-# Numba knows no status with this code, unwinds, and raises SystemError.
+# Marks the address of a callback. Machine code is aligned, so no real address has this bit.
+IS_PYTHON = 1
+# Numba knows no status with this code, so it unwinds and raises SystemError.
 _UNWIND = -99
 _pending = threading.local()
 
 
-def pending_error() -> BaseException | None:
-    """The exception that a callback in this thread left behind, if any."""
-    return _pending.__dict__.pop("error", None)
+def pending_error() -> BaseException:
+    """Why a callback in this thread did not finish. If it could not say, Ctrl-C struck as it was entered."""
+    return _pending.__dict__.pop("error", None) or KeyboardInterrupt()
+
+
+def emit_call(context: Any, builder: Any, function: Any, declared: Any, arguments: Any) -> Any:
+    """Call a callback, and unwind unless it says that it finished. ctypes swallows what escapes from one."""
+    result = cgutils.alloca_once(builder, function.type.pointee.args[0].pointee, zfill=True)
+    finished = cgutils.alloca_once(builder, function.type.pointee.args[1].pointee, zfill=True)
+    builder.call(function, [result, finished, *context.get_arg_packer(declared.args).as_arguments(builder, arguments)])
+    with cgutils.if_unlikely(builder, cgutils.is_null(builder, builder.load(finished))):
+        builder.ret(cgutils.int32_t(_UNWIND))
+    return context.get_returned_value(builder, declared.return_type, builder.load(result))
 
 
 def _c_types(kind: Any) -> list[Any]:
@@ -43,17 +56,19 @@ def callback(function: Callable[..., Any], declared: Any) -> Any:
     spans = [(kind, slice(end - len(part), end)) for kind, part, end in zip(declared.args, parts, ends, strict=True)]
     returned = _NUMBERS.get(declared.return_type)
 
-    def call(result: Any, _: Any, *words: Any) -> int:
+    def call(result: Any, finished: Any, *words: Any) -> int:
         try:
             value = function(*(_python_value(kind, words[span]) for kind, span in spans))
             if returned is not None:
                 if value is None:
                     raise TypeError(f"{function.__qualname__} must return a value")
                 result[0] = value
-        except BaseException as error:  # ctypes would print it and carry on
+            finished[0] = 1
+        except BaseException as error:
             _pending.error = error
-            return _UNWIND
         return 0
 
     flat = [c_type for part in parts for c_type in part]
-    return ctypes.CFUNCTYPE(ctypes.c_int, ctypes.POINTER(returned or ctypes.c_int64), ctypes.c_void_p, *flat)(call)
+    return ctypes.CFUNCTYPE(
+        ctypes.c_int, ctypes.POINTER(returned or ctypes.c_int64), ctypes.POINTER(ctypes.c_int64), *flat
+    )(call)

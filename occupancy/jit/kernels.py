@@ -79,8 +79,8 @@ class Kernel:
     def __call__(self, *arguments: Any) -> Any:
         try:
             return self.dispatcher(*arguments)
-        except SystemError as error:
-            raise pending_error() or error from None
+        except SystemError:
+            raise pending_error() from None
 
 
 def kernel(function: Function) -> Function:

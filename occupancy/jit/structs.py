@@ -23,7 +23,7 @@ from numba.extending import NativeValue, models, register_model, unbox
 from numba.np.numpy_support import as_dtype
 
 from occupancy.jit.arrays import address_of, aligned, numba_type
-from occupancy.jit.callbacks import callback
+from occupancy.jit.callbacks import IS_PYTHON, callback, emit_call
 from occupancy.jit.kernels import Function, Kernel, declared_signature
 
 _WORD = ir.IntType(64)
@@ -101,7 +101,7 @@ _callback = functools.cache(callback)
 @functools.cache
 def _entry_point(method: Any, declared: Any) -> int:
     if not isinstance(method, Kernel):
-        return ctypes.cast(_callback(method, declared), ctypes.c_void_p).value or 0
+        return (ctypes.cast(_callback(method, declared), ctypes.c_void_p).value or 0) | IS_PYTHON
     own = declared_signature(method.function, method.owner)
     if (own.return_type, own.args[1:]) != (declared.return_type, declared.args[1:]):
         raise TypeError(f"{method.function.__qualname__} is annotated as {own}, but must be {declared}")
@@ -236,11 +236,20 @@ def _call_template(method: Callable[..., Any], declared: Any, word: int) -> Any:
     def call(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
         convention = context.call_conv
         function_type = convention.get_function_type(declared.return_type, declared.args)
-        function = builder.load(_word(builder, arguments[0], word, function_type.as_pointer()))
-        status, result = convention.call_function(builder, function, declared.return_type, declared.args, arguments)
-        with cgutils.if_unlikely(builder, status.is_error):
-            convention.return_status_propagate(builder, status)
-        return result
+        address = builder.load(_word(builder, arguments[0], word))
+        function = builder.inttoptr(builder.and_(address, _WORD(~IS_PYTHON)), function_type.as_pointer())
+        result = cgutils.alloca_once(builder, context.get_value_type(declared.return_type))
+        with builder.if_else(builder.trunc(address, cgutils.bool_t), likely=False) as (in_python, compiled):
+            with in_python:
+                builder.store(emit_call(context, builder, function, declared, arguments), result)
+            with compiled:
+                status, value = convention.call_function(
+                    builder, function, declared.return_type, declared.args, arguments
+                )
+                with cgutils.if_unlikely(builder, status.is_error):
+                    convention.return_status_propagate(builder, status)
+                builder.store(value, result)
+        return builder.load(result)
 
     return Call
 

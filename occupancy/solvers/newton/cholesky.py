@@ -38,20 +38,22 @@ class Cholesky(Struct):
         check_factor_size(float(np.diff(terms.indptr).max()) ** 2)  # one row alone fills a whole block
         pattern = sparse.csr_array((np.ones(terms.nnz, np.float32), terms.indices, terms.indptr), terms.shape)
         gram = sparse.csr_array(pattern.T @ pattern)
-        chosen = _Elimination(gram, _minimum_degree(gram))
-        check_factor_size(chosen.n_entries)
-        self.work, self.order = chosen.work, chosen.order.astype(np.uint32)
-        by_column = sparse.csc_array(terms)[:, chosen.order]
+        tree = _Elimination(gram, _minimum_degree(gram))
+        n_entries = _walk_rows(tree, self, False)
+        check_factor_size(n_entries)
+        self.work, self.order = float(np.square(tree.counts, dtype=float).sum()) / 2, tree.order.astype(np.uint32)
+        by_column = sparse.csc_array(terms)[:, tree.order]
         self.use_start, self.use_term, self.use_value = _parts(by_column)
         self.term_start, self.term_column, self.term_value = _parts(by_column.tocsr())
-        self.column_start = np.concatenate(((0,), chosen.counts.cumsum()))
-        self.entry_row = np.empty(chosen.n_entries, np.uint32)
+        self.column_start = np.concatenate(((0,), tree.counts.cumsum()))
+        self.entry_row = np.empty(n_entries, np.uint32)
         self.row_start = np.zeros(size + 1, np.int64)
-        self.row_column = np.empty(chosen.n_entries, np.uint32)
+        self.row_column = np.empty(n_entries, np.uint32)
         self.cursor = self.column_start[:-1].copy()
-        _list_entries(self, chosen)
-        self.entry, self.sums = np.zeros(chosen.n_entries + 2 * LANES), np.zeros(size + 2 * LANES)
-        self.joins_next = (chosen.parent == np.arange(1, size + 1)) & (np.diff(chosen.counts, append=0) == -1)
+        _walk_rows(tree, self, True)
+        np.maximum.accumulate(self.row_start, out=self.row_start)  # over the rows that have no entry
+        self.entry, self.sums = np.zeros(n_entries + 2 * LANES), np.zeros(size + 2 * LANES)
+        self.joins_next = (tree.parent == np.arange(1, size + 1)) & (np.diff(tree.counts, append=0) == -1)
         self.inverse_pivot, self.scratch = np.empty(size), np.zeros(size)
 
 
@@ -72,8 +74,6 @@ def _minimum_degree(gram: Any) -> Indices:
 class _Elimination(Struct):
     """The elimination tree of a symmetric pattern in one order, and the size of each column of L."""
 
-    n_entries: int
-    work: float
     start: Indices
     neighbour: Links
     parent: Indices
@@ -85,45 +85,32 @@ class _Elimination(Struct):
         self.start, self.neighbour, _ = _parts(gram[order][:, order])
         self.parent, self.seen = np.full(len(order), -1), np.full(len(order), -1)
         self.counts = np.zeros(len(order), np.int64)
-        self.n_entries = _count_entries(self)
-        fits = self.n_entries <= MAX_FACTOR_ENTRIES
-        self.work = float(np.square(self.counts, dtype=float).sum()) / 2 if fits else np.inf
 
 
 @kernel
-def _count_entries(tree: _Elimination) -> int:
-    """Row i of L holds the tree paths from its earlier neighbours up to i. Stops past the size limit."""
-    n_entries = 0
-    for row in range(len(tree.parent)):
-        for link in range(tree.start[row], tree.start[row + 1]):
-            column = np.int64(tree.neighbour[link])
-            while column < row and tree.seen[column] != row:
-                tree.seen[column] = row
-                tree.counts[column] += 1
-                n_entries += 1
-                if tree.parent[column] < 0:
-                    tree.parent[column] = row
-                column = tree.parent[column]
-        if n_entries > MAX_FACTOR_ENTRIES:
-            break
-    return n_entries
+def _walk_rows(tree: _Elimination, factor: Cholesky, listing: bool) -> int:
+    """Count L's entries, up to the size limit, or list them in `factor`.
 
-
-@kernel
-def _list_entries(factor: Cholesky, tree: _Elimination) -> None:
+    Row i of L holds the tree's paths from i's earlier neighbours up to i.
+    """
     tree.seen[:] = -1
     n_entries = 0
     for row in range(len(tree.parent)):
         for link in range(tree.start[row], tree.start[row + 1]):
             column = np.int64(tree.neighbour[link])
             while column < row and tree.seen[column] != row:
-                tree.seen[column] = row
-                factor.entry_row[factor.cursor[column]] = row
-                factor.cursor[column] += 1
-                factor.row_column[n_entries] = column
+                if listing:
+                    factor.entry_row[factor.cursor[column]], factor.row_column[n_entries] = row, column
+                    factor.cursor[column] += 1
+                    factor.row_start[row + 1] = n_entries + 1
+                else:
+                    tree.counts[column] += 1
+                    tree.parent[column] = row if tree.parent[column] < 0 else tree.parent[column]
+                tree.seen[column], column = row, tree.parent[column]
                 n_entries += 1
-                column = tree.parent[column]
-        factor.row_start[row + 1] = n_entries
+        if n_entries > MAX_FACTOR_ENTRIES:
+            break
+    return n_entries
 
 
 @inline
