@@ -110,7 +110,7 @@ def _plan(core: Any) -> _Plan:
         yield from _plain(core, "episodes", "policy", "is_prepared")
         yield from _beliefs(core.beliefs)
     else:
-        yield from _plain(core, "steps", "origin", "restart")
+        yield from _plain(core, "steps", "origin", "restart", "committed_until")
         yield from _beliefs(core.beliefs)
 
 

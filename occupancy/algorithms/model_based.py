@@ -29,6 +29,7 @@ class Beliefs(Struct):
     counts: Vector  # of transitions, at column_start[successor] + row in the planner's sets
     summaries: Table
     growth: float
+    commitment: float  # without episodes, an epoch that starts at step t lasts this many times sqrt(t) steps
     span: float
     epochs: int
 
@@ -109,6 +110,7 @@ class ContinuingPlannerCore(ContinuingCore):
     beliefs: Beliefs
     origin: int  # the steps before the last restart
     restart: int
+    committed_until: int
     is_planning: bool
 
     def __init__(self, beliefs: Beliefs) -> None:
@@ -124,9 +126,10 @@ class ContinuingPlannerCore(ContinuingCore):
                 beliefs.visits[:] = beliefs.planner.visits[:] = 0
                 beliefs.counts[:] = beliefs.summaries[:] = planner.values[:] = 0.0
                 relist(beliefs)
-        if is_restart or _ends_epoch(beliefs, state, planner.actions[state]):
+        if is_restart or (self.steps >= self.committed_until and _ends_epoch(beliefs, state, planner.actions[state])):
             t = self.steps + 1 - self.origin
             _begin_epoch(beliefs, t)
+            self.committed_until = self.steps + int(beliefs.commitment * np.sqrt(t))
             planner.tolerance, planner.sweeps, self.is_planning = beliefs.span / np.sqrt(t), 0, True
         if self.is_planning:
             status = iterate(planner)

@@ -90,22 +90,26 @@ class _Sampling(Learner):
         span = highest - lowest
         presets = {
             "practical": {
-                "concentration": 1 / max(layout.widths),
+                # An average loss needs rows that never leak, which only a sparse prior draws.
+                "concentration": max(layout.widths) ** (-2.0 if continuing else -1.0),
                 "prior_mean": lowest,
                 "prior_scale": span / 2,
                 "growth": 0.02 if continuing else 0.2,
+                "commitment": 1.0,
             },
             "paper": {
                 "concentration": 1.0,
                 "prior_mean": lowest + span / 2,
                 "prior_scale": span,
                 "growth": float(continuing),
+                "commitment": 0.0,
             },
         }
         chosen = self._settle(common["preset"], presets, **given)
         self.settings = common | chosen
         posterior = Posterior(layout, continuing, 2, chosen["growth"], span)
         posterior.concentration = real("concentration", chosen["concentration"], least=1e-100)
+        posterior.commitment = real("commitment", chosen.get("commitment", 0), least=0, most=1e6)
         posterior.prior_mean = real("prior_mean", chosen["prior_mean"])
         posterior.prior_scale = real("prior_scale", chosen["prior_scale"], above=0)
         posterior.stream, posterior.teleport = Stream(common["seed"] or 0, _OWN_DRAWS), _TELEPORT * continuing
@@ -121,7 +125,8 @@ class PSRL(_Sampling, ContinuingPlanner):
 
     Each entry of a row has the Dirichlet weight `concentration`. A mean's prior is centred on `prior_mean`,
     with noise of about `prior_scale`. A new model is drawn when a pair's visits have grown by the share
-    `growth`. Its draws follow `seed`, or the seed of `run` if that is None.
+    `growth`, but at step t not before the last has had `commitment` * sqrt(t) steps: a rare transition needs
+    many tries in a row. Its draws follow `seed`, or the seed of `run` if that is None.
     """
 
     name = "PSRL"
@@ -137,13 +142,14 @@ class PSRL(_Sampling, ContinuingPlanner):
         prior_mean: float | None = None,
         prior_scale: float | None = None,
         growth: float | None = None,
+        commitment: float | None = None,
         seed: int | None = None,
         available: ArrayLike | None = None,
     ) -> None:
         self.layout = Layout([n_states], n_actions, available=available)
         common = {"loss_range": loss_range, "preset": preset, "seed": seed}
         given = {"concentration": concentration, "prior_mean": prior_mean, "prior_scale": prior_scale, "growth": growth}
-        self.core = ContinuingPlannerCore(self._posterior(self.layout, True, common, **given))
+        self.core = ContinuingPlannerCore(self._posterior(self.layout, True, common, **given, commitment=commitment))
 
 
 class EpisodicPSRL(_Sampling, EpisodicPlanner):
