@@ -112,7 +112,7 @@ def cold():
 
     def row(name, make, count):
         problems = [problem_in(make(SEED + index)) for index in range(count + 1)]
-        oc.solve(problem_in(oc.make("random", 3, width=200, successors=1)))
+        oc.solve(problem_in(oc.make("random", 3, width=100, actions=1, successors=1)))
         oc.solve(problem_in(oc.make("random", 2, width=2)))
         first, *others = (seconds(lambda p=problem: oc.solve(p)) for problem in problems)
         assert oc.certify(problems[0], oc.solve(problems[0]), 1e-9).ok
@@ -142,7 +142,7 @@ def unknown_transitions():
         map(row, STANDARD_SIZES),
     )
     env = standard((5, 8, 4))
-    learner, reps = uob(env), oc.UOBREPS(env.mdp.layout)
+    learner, reps = uob(env), oc.UOBREPS(env.mdp.layout, (0, 1))
     play(learner, env, 20_000)
     box, policy = learner.confidence_set, learner.policy()
     dp, lp = (

@@ -162,7 +162,7 @@ def test_the_regimes_keep_their_timetables():
 def test_the_chaser_defeats_optimism_and_not_ftrl():
     env = oc.make("random", noise=NOISE, regime=oc.Chaser())
     layout, T = env.mdp.layout, 30_000
-    for learner in (oc.EpisodicUCRL2(layout), oc.QLearning(layout)):
+    for learner in (oc.EpisodicUCRL2(layout, (0, 1)), oc.QLearning(layout, (0, 1))):
         assert oc.run(learner, env, T).regret[-1] > T
     for learner in (oc.HTFTRLOM(env.mdp), oc.HTFTRLUOB(layout)):
         assert oc.run(learner, env, T).regret[-1] < 0.3 * T

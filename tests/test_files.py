@@ -54,7 +54,11 @@ def test_every_learner_continues_bit_for_bit_in_a_new_process(tmp_path):
     assert json.loads(subprocess.check_output([sys.executable, "-c", code, tmp_path], cwd=DATA.parent)) == expected
 
 
-@pytest.mark.parametrize("options", [{"width": 24}, {"width": 150, "successors": 1}], ids=["dense", "sparse"])
+@pytest.mark.parametrize(
+    "options",
+    [{"width": 24}, {"width": 150, "successors": 1}, {"width": 400, "successors": 1}],
+    ids=["dense", "sparse", "iterative"],
+)
 @pytest.mark.parametrize("name", ["ht-ftrl-om", "ht-ftrl-uob"])
 def test_an_old_factor_is_rebuilt_exactly(tmp_path, name, options):
     env = oc.make("random", 3, NOISE, **options)
@@ -169,7 +173,7 @@ def test_a_wrong_field_is_named_with_its_file(tmp_path, change, cause):
 @each_format
 def test_a_truncated_or_foreign_file_is_explained(tmp_path, suffix):
     path = tmp_path / f"learner{suffix}"
-    oc.save(oc.UCRL2(3, 2), path)
+    oc.save(oc.UCRL2(3, 2, (0, 1)), path)
     whole = path.read_bytes()
     for length in (0, 10, len(whole) // 2, len(whole) - 5):
         path.write_bytes(whole[:length])
@@ -188,7 +192,7 @@ def test_nothing_is_unpickled(tmp_path):
 
 @pytest.mark.parametrize(("field", "value"), [("actions", [0, 0, 9]), ("visits", [[0]]), ("values", [0, "NaN", 0])])
 def test_a_damaged_checkpoint_is_refused(tmp_path, field, value):
-    oc.save(oc.UCRL2(3, 2), tmp_path / "c.json")
+    oc.save(oc.UCRL2(3, 2, (0, 1)), tmp_path / "c.json")
     document = json.loads((tmp_path / "c.json").read_text())
     document["state"][field] = value
     (tmp_path / "c.json").write_text(json.dumps(document))
@@ -197,13 +201,13 @@ def test_a_damaged_checkpoint_is_refused(tmp_path, field, value):
 
 
 def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):
-    oc.save(oc.UCRL2(3, 2), tmp_path / "c.json")
+    oc.save(oc.UCRL2(3, 2, (0, 1)), tmp_path / "c.json")
 
     def full(_):
         raise OSError(28, "No space left on device")
 
     monkeypatch.setattr(os, "fsync", full)
     with pytest.raises(OSError, match=r"cannot write .*c\.json: No space"):
-        oc.save(oc.UCRL2(5, 2), tmp_path / "c.json")
+        oc.save(oc.UCRL2(5, 2, (0, 1)), tmp_path / "c.json")
     assert [path.name for path in tmp_path.iterdir()] == ["c.json"]
     assert oc.load(tmp_path / "c.json").layout.n_states == 3

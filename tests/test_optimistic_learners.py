@@ -195,7 +195,7 @@ def test_psrl_draws_from_its_posterior(concentration):
     """The trajectory is the same in every episode, so the posterior after five of them is known."""
     layout, losses, rows, means = oc.Layout([1, 3], 1), np.array([0.1, 0.9, 0.4, 0.3, 0.8]), [], []
     for seed in range(1500):
-        learner = oc.EpisodicPSRL(layout, preset="paper", concentration=concentration, seed=seed)
+        learner = oc.EpisodicPSRL(layout, (0, 1), preset="paper", concentration=concentration, seed=seed)
         learner.policy()
         planner = learner.core.beliefs.planner
         assert planner.sets.lower.sum() == pytest.approx(1)

@@ -85,12 +85,12 @@ def test_o_reps_on_a_bandit_is_exp3_and_starts_uniform():
         assert relative_error(x[0], weights / weights.sum()) < 1e-7
         weights[action] *= np.exp(-np.sqrt(np.log(3) / 1500) * (loss - 2) / 2 / x[0, action])
     deep = random_model(22)[0]
-    np.testing.assert_allclose(oc.OREPS(deep).policy(), deep.layout.uniform_policy(), rtol=1e-9)
+    np.testing.assert_allclose(oc.OREPS(deep, (0, 1)).policy(), deep.layout.uniform_policy(), rtol=1e-9)
 
 
 def test_tsallis_inf_has_its_closed_form():
     env, total = oc.Environment(oc.LayeredMDP([], n_actions=4), [[0.1, 0.4, 0.5, 0.9]]), np.zeros(4)
-    log = oc.run(oc.TsallisINF(env.mdp, preset="paper"), env, 300, record="iterates").trace
+    log = oc.run(oc.TsallisINF(env.mdp, (0, 1), preset="paper"), env, 300, record="iterates").trace
     for t, (x, (_, (action,), (loss,))) in enumerate(zip(log.iterates[:, 0], log.trajectories, strict=True), 1):
         assert np.ptp(total - np.sqrt(t / x)) < 1e-7  # x = t / (total - z) ** 2 for one z
         total[action] += loss / x[action]
@@ -127,7 +127,10 @@ def test_the_entropy_step_survives_large_losses(scale):
 
 def test_uob_reps_projects_its_multiplicative_update():
     env = oc.make("random", 2, width=2, actions=2)
-    learner, simulator = (oc.UOBREPS(env.mdp.layout, episodes=400, preset="paper", log_scale=0.02), env.simulator())
+    learner, simulator = (
+        oc.UOBREPS(env.mdp.layout, (0, 1), episodes=400, preset="paper", log_scale=0.02),
+        env.simulator(),
+    )
     rate = np.sqrt(2 * np.log(2 * 4 * 2 / 0.05) / (400 * 8))
     q, last, pinned = np.full((2, 2, 2), 1 / 8), np.full((2, 2), 1 / 4), False
     for _ in range(400):

@@ -92,7 +92,7 @@ def test_a_bad_trajectory_changes_nothing(name, states, actions, losses, message
 
 @pytest.mark.parametrize("step", [(6, 0, 0, 0), (0, 2, 0, 0), (0, 0, np.inf, 0), (0, 0, 0, -1)])
 def test_a_bad_step_changes_nothing(step):
-    learner = oc.UCRL2(6, 2)
+    learner = oc.UCRL2(6, 2, (0, 1))
     with pytest.raises(ValueError, match="must be"):
         learner.update(*step)
     assert learner.steps == 0

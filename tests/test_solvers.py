@@ -20,9 +20,10 @@ def problem_of(env, alpha=1.45, eta=3.0):
 
 
 @each_exact_case
-@pytest.mark.parametrize("advantage", [0, 10**9], ids=["sparse", "dense"])
-def test_newton_meets_the_exact_solutions(case, advantage, monkeypatch):
+@pytest.mark.parametrize(("advantage", "fill"), [(10**9, 0), (0, 0), (0, np.inf)], ids=["dense", "sparse", "iterative"])
+def test_newton_meets_the_exact_solutions(case, advantage, fill, monkeypatch):
     monkeypatch.setattr(newton, "_DENSE_ADVANTAGE", advantage)
+    monkeypatch.setattr(newton, "_FILL_SHARE", fill)
     monkeypatch.setattr(newton, "_SMALL_PAIRS", 0)
     assert relative_error(oc.solve(exact_problem(case)).x, np.array(case["x"])) <= case["rtol"]
 
@@ -56,6 +57,11 @@ def test_wide_layers_agree_with_a_primal_method(width, successors):
     env = oc.make("random", 4, width=width, successors=successors)
     truth = plain_ftrl(dense_tables(env.mdp), env.mdp.initial, env.mean_loss, 1.45, 3.0)
     assert relative_error(oc.solve(problem_of(env)).x, truth) < 1e-9
+
+
+def test_layers_too_wide_to_factorise():
+    problem = problem_of(oc.make("random", 4, width=5000, successors=3), eta=30.0)
+    assert oc.certify(problem, oc.solve(problem), 1e-9)
 
 
 @pytest.mark.parametrize("name", ["lock", "riverswim", "random"])

@@ -147,7 +147,7 @@ def test_planted_bugs_in_algorithm_2_are_found_where_they_first_matter():
 
 
 def test_a_log_without_iterates_is_still_checked():
-    learner = oc.QLearning(ENV.mdp.layout)
+    learner = oc.QLearning(ENV.mdp.layout, (0, 1))
     trace = oc.run(learner, ENV, 50, record=True).trace
     assert np.array_equal(oc.verify(trace).learner.Q, learner.Q)
     trace.actions[30, 1] = (trace.actions[30, 1] + 1) % 3

@@ -30,7 +30,7 @@ class OREPS(FTRL):
     def __init__(
         self,
         mdp: LayeredMDP,
-        loss_range: tuple[float, float] = (0.0, 1.0),
+        loss_range: tuple[float, float],
         episodes: int | None = None,
         *,
         preset: str = "practical",
@@ -67,7 +67,7 @@ class TsallisINF(FTRL):
     def __init__(
         self,
         mdp: LayeredMDP,
-        loss_range: tuple[float, float] = (0.0, 1.0),
+        loss_range: tuple[float, float],
         *,
         preset: str = "practical",
         scale: float | None = None,

@@ -135,7 +135,7 @@ class PSRL(_Sampling, ContinuingPlanner):
         self,
         n_states: int,
         n_actions: int,
-        loss_range: tuple[float, float] = (0.0, 1.0),
+        loss_range: tuple[float, float],
         *,
         preset: str = "practical",
         concentration: float | None = None,
@@ -160,7 +160,7 @@ class EpisodicPSRL(_Sampling, EpisodicPlanner):
     def __init__(
         self,
         layout: Layout,
-        loss_range: tuple[float, float] = (0.0, 1.0),
+        loss_range: tuple[float, float],
         *,
         preset: str = "practical",
         concentration: float | None = None,

@@ -127,7 +127,7 @@ class UCRL2(ContinuingPlanner):
         self,
         n_states: int,
         n_actions: int,
-        loss_range: tuple[float, float] = (0.0, 1.0),
+        loss_range: tuple[float, float],
         delta: float = 0.05,
         *,
         estimator: MeanEstimator | None = None,
@@ -162,7 +162,7 @@ class EpisodicUCRL2(EpisodicPlanner):
     def __init__(
         self,
         layout: Layout,
-        loss_range: tuple[float, float] = (0.0, 1.0),
+        loss_range: tuple[float, float],
         delta: float = 0.05,
         *,
         estimator: MeanEstimator | None = None,

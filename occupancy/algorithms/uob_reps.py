@@ -99,7 +99,7 @@ class UOBREPS(EpisodicLearner):
     def __init__(
         self,
         layout: Layout,
-        loss_range: tuple[float, float] = (0.0, 1.0),
+        loss_range: tuple[float, float],
         episodes: int | None = None,
         delta: float = 0.05,
         *,

@@ -128,7 +128,7 @@ def benchmark(
     for name, maker in makers.items() if named else ():
         cases[name, "cold"], cases[name, "warm"] = ([maker(each, 1)[0] for each in seeds], maker(first, count + 1))
     # One problem for each path that a solver may have to load: dense, sparse, and over a confidence set.
-    small = (Family(2, 2, 2), Family(3, 200, 1, {"successors": 1}, episodes=1), Family(2, 2, 2, confidence=True))
+    small = (Family(2, 2, 2), Family(3, 100, 1, {"successors": 1}, episodes=1), Family(2, 2, 2, confidence=True))
     tiny = [family(first, 1)[0] for family in small]
     plans: list[Any] = [(name, measure_solver, solver, tiny, cases) for name, solver in named.items()]
     if bounders:

@@ -29,7 +29,7 @@ class Family:
         noise = Gaussian(0.2) if self.confidence else Pareto(self.alpha + 0.2, 0.2)
         env = make("random", self.horizon, noise, width=self.width, actions=self.actions, seed=seed, **self.options)
         learner: Any = (
-            UOBREPS(env.mdp.layout) if self.confidence else HTFTRLOM(env.mdp, self.alpha, env.sigma(self.alpha))
+            UOBREPS(env.mdp.layout, (0, 1)) if self.confidence else HTFTRLOM(env.mdp, self.alpha, env.sigma(self.alpha))
         )
         problems = []
         for episodes in (self.episodes, *[1] * (count - 1)):

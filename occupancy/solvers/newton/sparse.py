@@ -10,13 +10,12 @@ from occupancy.solvers.newton.packing import Packing, pair_of
 from occupancy.solvers.newton.system import FlowSystem
 
 
-class SparseSystem(FlowSystem):
+class SparseRows(FlowSystem):
     """One row for each packed pair, holding the slots of its successors."""
 
     row_start: Indices
     successor: Links
     probability: Vector
-    factor: Cholesky
 
     def __init__(self, packing: Packing, dynamics: Dynamics) -> None:
         self.packing = packing
@@ -26,14 +25,6 @@ class SparseSystem(FlowSystem):
         self.successor = np.empty(self.row_start[-1], np.uint32)
         self.probability = np.empty(self.row_start[-1])
         _copy_rows(self, dynamics, False)
-        shape = (packing.n_pairs, packing.n_slots)
-        pairs = packing.first_pair[:, None] + packing.stride[:, None] * np.arange(packing.n_actions)
-        own = (np.ones(pairs.size), pairs.ravel(), np.arange(0, pairs.size + 1, packing.n_actions))
-        entering = sparse.csr_array((self.probability, self.successor, self.row_start), shape)
-        self.factor = Cholesky(sparse.csc_array(own, shape).tocsr() - entering)
-        passes = 2 * (len(self.successor) + len(self.factor.entry)) + 4 * packing.n_pairs
-        self.refactor_cost = 3 + self.factor.work / passes / 4
-        self.work = self.refactor_cost * passes
 
     @kernel
     def expect(self, first: int, last: int, values: Vector, ahead: Vector) -> None:
@@ -54,6 +45,23 @@ class SparseSystem(FlowSystem):
             for entry in range(np.uint64(row_start[pair]), np.uint64(row_start[pair + 1])):
                 inflow[successor[entry]] += probability[entry] * mass
 
+
+class SparseSystem(SparseRows):
+    """Solves with a sparse Cholesky factor."""
+
+    factor: Cholesky
+
+    def __init__(self, packing: Packing, dynamics: Dynamics) -> None:
+        super().__init__(packing, dynamics)
+        shape = (packing.n_pairs, packing.n_slots)
+        pairs = packing.first_pair[:, None] + packing.stride[:, None] * np.arange(packing.n_actions)
+        own = (np.ones(pairs.size), pairs.ravel(), np.arange(0, pairs.size + 1, packing.n_actions))
+        entering = sparse.csr_array((self.probability, self.successor, self.row_start), shape)
+        self.factor = Cholesky(sparse.csc_array(own, shape).tocsr() - entering)
+        passes = 2 * (len(self.successor) + len(self.factor.entry)) + 4 * packing.n_pairs
+        self.refactor_cost = 3 + self.factor.work / passes / 4
+        self.work = self.refactor_cost * passes
+
     @kernel
     def factorise(self, weight: Vector, scale: Vector) -> None:
         factorise_gram(self.factor, weight, scale)
@@ -64,7 +72,7 @@ class SparseSystem(FlowSystem):
 
 
 @kernel
-def _copy_rows(system: SparseSystem, dynamics: Dynamics, count_only: bool) -> None:
+def _copy_rows(system: SparseRows, dynamics: Dynamics, count_only: bool) -> None:
     packing, offsets = system.packing, dynamics.offsets
     for layer in range(len(offsets) - 2):
         for state in range(offsets[layer], offsets[layer + 1]):
