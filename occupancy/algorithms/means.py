@@ -83,7 +83,7 @@ class EmpiricalMean(MeanEstimator):
     """The plain average, with Hoeffding's width for samples in a range of length `span`."""
 
     span: float
-    usual_scale = 0.7
+    usual_scale = 2.5
 
     def __init__(self, span: float = 1.0) -> None:
         self.p, self.span = 2.0, real("span", span, above=0)

@@ -133,7 +133,8 @@ class QLearning(EpisodicLearner):
         means = checked_estimator(estimator, span)
         presets: dict[str, dict[str, Any]] = {
             "practical": {
-                "bonus_scale": 0.05 / horizon,
+                # Without a robust estimator's width, this bonus alone has to cover the noise.
+                "bonus_scale": (0.2 if isinstance(means, EmpiricalMean) else 0.05) / horizon,
                 "log_scale": 0.15,
                 "width_scale": 0.4 * means.practical_scale / horizon,
                 "tight_floor": True,
