@@ -74,7 +74,8 @@ def plot_regret(
                 axes.fill_between(times, below, above, color=style["color"], alpha=opacity, linewidth=0)
         lines.append(line)
         tallest = max(tallest, highest.max())
-    longest = max(groups.values(), key=lambda runs: runs[0].times[-1])
+    baseline = max(groups, key=lambda label: groups[label][0].times[-1])
+    longest = groups[baseline]
     uniform = np.median([run.uniform_regret for run in longest], axis=0)
     for axes in (linear, logarithmic):
         (line,) = axes.plot(longest[0].times, uniform, color="0.5", linestyle=":")
@@ -90,7 +91,12 @@ def plot_regret(
         logarithmic.set_yscale("log")
         top = 2 * max(tallest, uniform.max())
         logarithmic.set_ylim(max(logarithmic.get_ylim()[0], top * 1e-7), top)
-    add_legend(figure, [*lines, line], [*groups, "uniform policy"], columns=2)
+    # An adaptive adversary shows each learner other losses, so the uniform policy's regret differs too.
+    is_shared = all(
+        np.isclose(np.median([run.uniform_regret[-1] for run in runs]), uniform[-1]) for runs in groups.values()
+    )
+    name = "uniform policy" if is_shared else f"uniform policy, on the losses of {baseline}"
+    add_legend(figure, [*lines, line], [*groups, name], columns=2)
     figure.suptitle(title).set_parse_math(False)
     return save(figure, path)
 
