@@ -9,7 +9,7 @@ from hard_problems import distance, errors
 
 import occupancy as oc
 
-FIRST_SEED, PROBLEMS, REFERENCE_EVERY = 1_000_000, 100_000, 200
+FIRST_SEED, PROBLEMS, REFERENCE_EVERY = 2_000_000, 100_000, 200
 
 
 def attempt(seed):

@@ -27,6 +27,10 @@ def test_a_slice_of_the_soak(first):
         assert max(errors(seed, seed % 25 == 0 and hard_problem(seed).polytope.layout.horizon < 30)[:3]) < 1e-9, seed
 
 
+def test_a_deep_problem_on_which_the_direct_search_stalls():
+    assert max(errors(1_004_300, False)[:2]) < 1e-9
+
+
 @each_regulariser
 def test_newton_agrees_with_the_reference(regulariser):
     problems = [hard_problem(seed, regulariser) for seed in range(40)]

@@ -31,10 +31,11 @@ def _restart_on_path(newton: Searching) -> None:
     heaviest = 0.0
     for loss in newton.loss:
         heaviest = max(heaviest, abs(loss))
-    newton.stage = min(1.0, 1 / heaviest / newton.rate)
+    # Each new attempt starts smaller, from other levels, and grows more slowly.
+    newton.stage = min(1.0, 1 / heaviest / newton.rate / newton.link.exponent / 10.0**newton.stalls)
     newton.growth = 8.0 ** (0.5**newton.stalls)
+    newton.level[:] = 1.5**newton.stalls if newton.stalls else np.nan
     newton.stalls += 1
-    newton.level[:] = np.nan
     newton.wear = np.inf
     _enter(newton, SEARCH if newton.stalls <= _MOST_STALLS else FAILED)
 
