@@ -25,6 +25,15 @@ def build_and_solve(name, horizon):
     return oc.solve(oc.Problem(oc.Polytope(env.mdp), env.mean_loss, oc.Tsallis(1.45), 3.0)).iterations
 
 
+def taxi():
+    """It runs first: a child's peak counts whatever its parent held when it was started."""
+    subprocess.run(
+        [sys.executable, "-c", "from scale import *; build_and_solve('rainy Taxi', 200)"], cwd=sys.path[0], check=True
+    )
+    peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024
+    print(f"\nRainy Taxi at H = 200 in a new process: {peak:.0f} MiB at the peak")
+
+
 def horizons():
     def measure(name, horizon):
         taken = median_seconds(lambda: build_and_solve(name, horizon), 3 if horizon < 1000 else 1)
@@ -58,11 +67,6 @@ def horizons():
         ("model", "H", "s", "times", "MiB", "times", "iterations"),
         (row(*case) for case in cases),
     )
-    subprocess.run(
-        [sys.executable, "-c", "from scale import *; build_and_solve('rainy Taxi', 200)"], cwd=sys.path[0], check=True
-    )
-    peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024
-    print(f"\nRainy Taxi at H = 200 in a new process: {peak:.0f} MiB at the peak")
 
 
 def sweeps():
@@ -90,4 +94,4 @@ def sweeps():
 
 
 if __name__ == "__main__":
-    main([horizons, sweeps])
+    main([taxi, horizons, sweeps])
