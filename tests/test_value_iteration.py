@@ -81,6 +81,17 @@ def test_a_cycle_ends(period):
     assert oc.extended_value_iteration(cycle, 0, loss).gain == pytest.approx(-1 / period, abs=1e-6)
 
 
+def test_dense_rows_are_checked_and_renormalised():
+    P, loss = np.random.default_rng(0).dirichlet(np.ones(9), (9, 2)), np.arange(18.0).reshape(9, 2)
+    gains = [oc.extended_value_iteration(P * factor, 0.1, loss, 1e-12).gain for factor in (1, 1 - 3e-6)]
+    assert gains[1] == pytest.approx(gains[0], abs=1e-11)
+    for change in ([-1, 1], [np.nan, 0], [0.1, 0]):
+        wrong = P.copy()
+        wrong[4, 1, :2] += change
+        with pytest.raises(ValueError, match="state 4, action 1"):
+            oc.extended_value_iteration(wrong, 0.1, loss)
+
+
 def test_the_cap_raises():
     with pytest.raises(oc.SolverError, match="starting state"):
         oc.extended_value_iteration(np.eye(2)[:, None], 0, [[0], [1]])

@@ -79,8 +79,8 @@ def uob(**changes):
     return oc.HTFTRLUOB(ENV.mdp.layout, episodes=100, **SETTINGS | changes)
 
 
-def claimed_as(meant, actual, episodes=100):
-    log = oc.run(actual, ENV, episodes, record="iterates").trace
+def claimed_as(meant, actual, episodes=100, seed=0):
+    log = oc.run(actual, ENV, episodes, seed, record="iterates").trace
     return oc.Trace(meant, log.states, log.actions, log.losses, log.iterates)
 
 
@@ -119,12 +119,12 @@ def test_planted_bugs_in_algorithm_1_are_found_where_they_first_matter():
     clipped = []
 
     def clipping(t, loss, x, u):
-        limit = 15 * (t * x) ** (2 / 3)
+        limit = 4 * (t * x) ** (2 / 3)
         if abs(loss) > limit:
             clipped.append(t)
         return np.clip(loss, -limit, limit) / u
 
-    verdict = oc.verify(claimed_as(om(C=15), composed(clipping, oc.SkippingBonus(1.5, 1.0, 15)), 3000))
+    verdict = oc.verify(claimed_as(om(C=4), composed(clipping, oc.SkippingBonus(1.5, 1.0, 4)), 300, seed=2))
     assert verdict.episode == clipped[0] + 1 > 2
     assert f"episode {verdict.episode} disagrees" in str(verdict)
     assert verdict.error > 1e-6

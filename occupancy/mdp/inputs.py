@@ -11,8 +11,8 @@ from occupancy.jit import Flags, Indices, Links, Vector
 
 # Wide enough for float32 and for six printed digits, narrow enough to catch a missing entry.
 SUM_TOLERANCE = 1e-5
-# Sums this close to 1 are left alone, so that checking a checked model changes no bit.
-_ROUNDING = 1e-14
+# Sums this close to 1, plus a rounding for each term, are left alone: checking a model again changes no bit.
+ROUNDING = 1e-14
 
 Array = TypeVar("Array", bound=np.ndarray)
 
@@ -85,8 +85,9 @@ def stochastic_rows(matrix: Any, used: Flags, place: Callable[[int], str]) -> Ro
     if error.max() > SUM_TOLERANCE:
         first = (error > SUM_TOLERANCE).argmax()
         raise ValueError(f"{place(int(first))}: the probabilities sum to {sums[first]:.10g}, not 1")
-    value /= np.where(error > _ROUNDING, sums, 1.0)[row]
-    return Rows(np.searchsorted(row, np.arange(len(used) + 1)), column.astype(np.uint32), value)
+    start = np.searchsorted(row, np.arange(len(used) + 1))
+    value /= np.where(error > ROUNDING + np.diff(start) * 2.0**-52, sums, 1.0)[row]
+    return Rows(start, column.astype(np.uint32), value)
 
 
 def to_sparse(rows: Rows, n_successors: int) -> Any:

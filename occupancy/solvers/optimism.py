@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from occupancy.jit import Const, Indices, Links, Struct, Table, Vector, aligned, inline, kernel
-from occupancy.jit.lanes import LANES, Lanes, fma, load, padded, smaller, splat, store
+from occupancy.jit.lanes import LANES, Lanes, fma, load, padded, smaller, splat, store, total
 from occupancy.jit.sorting import sort_indices
-from occupancy.mdp.inputs import SUM_TOLERANCE, Rows
+from occupancy.mdp.inputs import ROUNDING, SUM_TOLERANCE, Rows
 
 # A column with more than one entry in this many rows is stored whole, and then vectorises.
 _WHOLE_COLUMN_SHARE = 6
@@ -36,15 +36,19 @@ class RowSets(Struct):
     remaining: Vector
     least: Vector  # the answer, for the rows of the last table asked about
 
-    def __init__(self, shapes: list[tuple[int, int]], column_sizes: Indices | None = None) -> None:
-        """Empty sets for tables of the given shapes. Each column has room for every row, or for `column_sizes`."""
+    def __init__(self, shapes: list[tuple[int, int]], column_sizes: Indices | None = None, balls: bool = False) -> None:
+        """Empty sets for tables of the given shapes. Each column has room for every row, or for `column_sizes`.
+
+        Whole columns of `balls` need no lower bounds and no row numbers, which halves the memory that is read.
+        """
         rows, columns = np.array(shapes, np.int64).reshape(-1, 2).T
         rows = padded(rows)
         self.first_row, self.first_column = _starts(rows), _starts(columns)
         self.column_start = _starts(rows.repeat(columns) if column_sizes is None else column_sizes)
         self.column_length = np.full(self.first_column[-1], WHOLE)
         n_entries = self.column_start[-1]
-        self.entry_row, self.lower, self.room = (np.zeros(n_entries, np.uint32), aligned(n_entries), aligned(n_entries))
+        self.entry_row = np.zeros(0 if balls else n_entries, np.uint32)
+        self.lower, self.room = aligned(len(self.entry_row)), aligned(n_entries)
         self.spare, self.free = aligned(self.first_row[-1]), aligned(self.first_row[-1])
         self.order = np.arange(self.first_column[-1]) - self.first_column[:-1].repeat(columns)
         self.remaining, self.least = aligned(rows.max(initial=0)), aligned(rows.max(initial=0))
@@ -71,22 +75,36 @@ def row_sets(uppers: list[Rows], lowers: list[Vector], widths: Sequence[int], fr
 
 def dense_balls(matrix: Table, free: Vector) -> RowSets | None:
     """L1 balls around a matrix's rows, with no detour through `Rows`. None unless all are dense distributions."""
-    sums = matrix.sum(axis=1)
-    is_valid = matrix.min() >= 0 and np.abs(sums - 1).max() <= SUM_TOLERANCE
-    if not is_valid or np.count_nonzero(matrix[::7]) * _WHOLE_COLUMN_SHARE <= matrix[::7].size:
+    if np.count_nonzero(matrix[::31]) * _WHOLE_COLUMN_SHARE <= matrix[::31].size:
         return None
-    sets = RowSets([(len(matrix), matrix.shape[1])])
+    sets = RowSets([(len(matrix), matrix.shape[1])], balls=True)
     sets.free[: len(free)], sets.spare[: len(free)] = free, 1 - free
-    _transpose(matrix, 1 / sums, sets.room.reshape(matrix.shape[1], -1))
-    return sets
+    return sets if _take_columns(matrix, sets.room.reshape(matrix.shape[1], -1), sets.least) else None
 
 
 @kernel
-def _transpose(matrix: Const[Table], factors: Vector, out: Table) -> None:
-    for first in range(0, len(matrix), 16):  # a few cache lines of each column at a time
+def _take_columns(matrix: Const[Table], out: Table, sums: Vector) -> bool:
+    """out = the transpose of `matrix`, with its rows renormalised. Returns whether they were distributions."""
+    lowest = splat(0.0)
+    for first in range(0, len(matrix), 32):  # as many rows as stay in the nearest cache
+        end = min(first + 32, len(matrix))
         for column in range(np.uint64(matrix.shape[1])):
-            for row in range(np.uint64(first), np.uint64(min(first + 16, len(matrix)))):
-                out[column, row] = matrix[row, column] * factors[row]
+            for row in range(np.uint64(first), np.uint64(end)):
+                out[column, row] = matrix[row, column]
+    for column in range(len(out)):
+        for row in range(0, len(sums), LANES):
+            store(sums, row, load(sums, row) + load(out[column], row))
+            lowest = smaller(load(out[column], row), lowest)
+    worst = 0.0
+    for row in range(len(matrix)):
+        if not abs(sums[row] - 1) <= SUM_TOLERANCE:
+            return False
+        worst, sums[row] = max(worst, abs(sums[row] - 1)), 1 / sums[row]
+    if worst > ROUNDING:
+        for column in range(len(out)):
+            for row in range(0, len(sums), LANES):
+                store(out[column], row, load(out[column], row) * load(sums, row))
+    return total(lowest) == 0
 
 
 @inline
@@ -116,7 +134,7 @@ def _fill(
 @inline
 def _pour(lower: Vector, room: Vector, at: int, value: float, remaining: Lanes, least: Lanes) -> tuple[Lanes, Lanes]:
     poured = smaller(load(room, at), remaining)
-    return remaining - poured, fma(load(lower, at) + poured, value, least)
+    return remaining - poured, fma(load(lower, at) + poured if len(lower) else poured, value, least)
 
 
 @kernel
