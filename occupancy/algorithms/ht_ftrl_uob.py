@@ -38,7 +38,6 @@ class UOBCore(FTRLCore):
         layout = model.layout
         self.model, self.D, self.keep_loss = model, D, keep_loss
         self.blocks = DenseSystem(Packing(layout, np.ones(layout.n_states, bool)))
-        self.blocks.is_well_mixed = min(layout.widths[1:], default=0) > 12
         newton = Newton(model.empirical, np.zeros(layout.n_states, bool), self.blocks, Link(regulariser))
         super().__init__(layout, newton, parts)
         adopt_model(self)

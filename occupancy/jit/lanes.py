@@ -180,6 +180,13 @@ def smaller(builder: Any, a: Any, b: Any) -> Any:
     return if_less(builder, a, b, a, b)
 
 
+@_operation(2)
+def worse(builder: Any, a: Any, b: Any) -> Any:
+    """The larger of two sizes, which are not negative. NaN beats them all, so that no test can pass on it."""
+    left, right = (builder.bitcast(value, _BITS) for value in (a, b))
+    return builder.select(builder.icmp_unsigned(">", left, right), a, b)
+
+
 def _reduce(builder: Any, combine: Callable[..., Any], value: Any) -> Any:
     for order in ([2, 3, 0, 1], [1, 0, 3, 2]):
         value = combine(builder, value, _shuffle(builder, value, value, order))
@@ -196,6 +203,12 @@ def total(builder: Any, value: Any) -> Any:
 def largest(builder: Any, value: Any) -> Any:
     """The maximum over the lanes."""
     return _reduce(builder, larger, value)
+
+
+@_operation(1, types.float64)
+def worst_of(builder: Any, value: Any) -> Any:
+    """The `worse` over the lanes."""
+    return _reduce(builder, worse, value)
 
 
 @_operation(4)

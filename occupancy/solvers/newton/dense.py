@@ -5,11 +5,13 @@ import itertools
 import numpy as np
 
 from occupancy.jit import Indices, Vector, inline, kernel
-from occupancy.jit.lanes import LANES, fma, load, splat, store, total
+from occupancy.jit.lanes import LANES, load, splat, store
 from occupancy.mdp.dynamics import Dynamics, row_span
 from occupancy.solvers.newton.blocks import add_product, add_rows, four_dots, invert
 from occupancy.solvers.newton.packing import Packing, pair_of
 from occupancy.solvers.newton.system import FlowSystem, check_factor_size
+
+Extent = tuple[int, int, int]  # a layer's first slot, its width and the next layer's width
 
 
 class DenseSystem(FlowSystem):
@@ -38,32 +40,25 @@ class DenseSystem(FlowSystem):
         self.coupling_start = np.array([0, *itertools.accumulate(couplings)])
         blocks = {"transitions": n_couplings * n_actions, "inverse": n_squares, "gain": n_couplings}
         self.allocate(blocks | {"coupling": largest, "weighted": largest * n_actions, "curvature": 0})
-        self.refactor_cost = 1 + n_squares / packing.n_slots / 6
+        self.refactor_cost = 3 + n_squares / packing.n_slots / 5
         self.work = self.refactor_cost * (n_couplings * n_actions + 20 * packing.n_pairs)
 
     @kernel
     def expect(self, first: int, last: int, values: Vector, ahead: Vector) -> None:
         for layer in range(first, last):
-            start, width, next_width = _extent(self, layer)
-            at, n_actions = self.coupling_start[layer] * self.packing.n_actions, self.packing.n_actions
-            for pair in range(start * n_actions, (start + width) * n_actions, LANES):
-                store(ahead, pair, four_dots((self.transitions, at), next_width, (values, start + width)))
-                at += LANES * next_width
+            expect_layer(self, layer, extent(self, layer), values, ahead)
 
     @kernel
     def spread(self, first: int, last: int, flow: Vector, inflow: Vector) -> None:
-        n_actions = self.packing.n_actions
         for layer in range(first, last):
-            start, width, next_width = _extent(self, layer)
-            table = (self.transitions, self.coupling_start[layer] * n_actions)
-            add_rows((inflow, start + width), table, width * n_actions, next_width, (flow, start * n_actions))
+            spread_layer(self, layer, extent(self, layer), flow, inflow)
 
     @kernel
     def factorise(self, weight: Vector, scale: Vector) -> None:
         n_actions, inverse, coupling = self.packing.n_actions, self.inverse, self.coupling
         _clear(inverse, 0, self.square_start[1])
         for layer in range(len(self.square_start) - 1):
-            start, width, next_width = _extent(self, layer)
+            start, width, next_width = extent(self, layer)
             block, next_block = self.square_start[layer], self.square_start[layer + 1]
             for row in range(width):
                 if len(self.curvature):
@@ -94,11 +89,11 @@ class DenseSystem(FlowSystem):
     def solve(self, vector: Vector) -> None:
         horizon, own = len(self.square_start) - 1, self.coupling
         for layer in range(horizon - 1):
-            start, width, next_width = _extent(self, layer)
+            start, width, next_width = extent(self, layer)
             gain = (self.gain, self.coupling_start[layer])
             add_rows((vector, start + width), gain, width, next_width, (vector, start))
         for layer in range(horizon - 1, -1, -1):
-            start, width, next_width = _extent(self, layer)
+            start, width, next_width = extent(self, layer)
             for row in range(0, width, LANES):
                 rows = (self.inverse, self.square_start[layer] + row * width)
                 store(own, row, four_dots(rows, width, (vector, start)))
@@ -108,11 +103,30 @@ class DenseSystem(FlowSystem):
 
 
 @inline
-def _extent(system: DenseSystem, layer: int) -> tuple[int, int, int]:
-    """A layer's first slot, its width and the next layer's width."""
+def extent(system: DenseSystem, layer: int) -> Extent:
+    """Where a layer lies."""
     starts = system.packing.layer_start
     end = starts[layer + 1]
     return starts[layer], end - starts[layer], starts[min(layer + 2, len(starts) - 1)] - end
+
+
+@inline
+def expect_layer(system: DenseSystem, layer: int, span: Extent, values: Vector, ahead: Vector) -> None:
+    """`expect` for one layer."""
+    start, width, next_width = span
+    at, n_actions = system.coupling_start[layer] * system.packing.n_actions, system.packing.n_actions
+    for pair in range(start * n_actions, (start + width) * n_actions, LANES):
+        store(ahead, pair, four_dots((system.transitions, at), next_width, (values, start + width)))
+        at += LANES * next_width
+
+
+@inline
+def spread_layer(system: DenseSystem, layer: int, span: Extent, flow: Vector, inflow: Vector) -> None:
+    """`spread` for one layer."""
+    start, width, next_width = span
+    n_actions = system.packing.n_actions
+    table = (system.transitions, system.coupling_start[layer] * n_actions)
+    add_rows((inflow, start + width), table, width * n_actions, next_width, (flow, start * n_actions))
 
 
 @inline
@@ -130,7 +144,7 @@ def _scale(array: Vector, start: int, count: int, factor: float) -> None:
 @inline
 def _weigh_rows(system: DenseSystem, layer: int, weight: Vector, scale: Vector) -> None:
     """weighted = W P D for one layer, and coupling = D times its sums over the actions."""
-    start, width, next_width = _extent(system, layer)
+    start, width, next_width = extent(system, layer)
     n_actions, transitions, weighted = system.packing.n_actions, system.transitions, system.weighted
     table = system.coupling_start[layer] * n_actions
     for row in range(width):
@@ -148,7 +162,7 @@ def _weigh_rows(system: DenseSystem, layer: int, weight: Vector, scale: Vector) 
 def load_row(system: DenseSystem, dynamics: Dynamics, layer: int, state: int, action: int) -> None:
     """Copy one pair's probabilities into the system's blocks."""
     packing, transitions, successors = system.packing, system.transitions, dynamics.offsets[layer + 1]
-    start, width, next_width = _extent(system, layer)
+    start, width, next_width = extent(system, layer)
     row = pair_of(packing, state, action) - start * packing.n_actions
     base = system.coupling_start[layer] * packing.n_actions + row * next_width - start - width
     begin, end = row_span(dynamics, layer, state, action)
@@ -165,7 +179,3 @@ def load_transitions(system: DenseSystem, dynamics: Dynamics) -> None:
             if system.packing.slot_of[state] >= 0:
                 for action in range(system.packing.n_actions):
                     load_row(system, dynamics, layer, state, action)
-    squares = splat(0.0)
-    for at in range(0, len(system.transitions), LANES):
-        squares = fma(load(system.transitions, at), load(system.transitions, at), squares)
-    system.is_well_mixed = total(squares) < 0.2 * system.packing.layer_start[-2] * system.packing.n_actions

@@ -4,15 +4,17 @@ import numpy as np
 
 from occupancy.jit import Table, inline, kernel, virtual
 from occupancy.solvers.newton.anchor import anchor, take_levels
-from occupancy.solvers.newton.polish import is_exact, measure, note_solve, polish_step
+from occupancy.solvers.newton.polish import is_exact, measure, note_solve, polish_step, wants_new_factor
 from occupancy.solvers.newton.search import Searching
-from occupancy.solvers.newton.state import FAILED, POLISH, SEARCH, SOLVED, UNIT
+from occupancy.solvers.newton.state import FAILED, POLISH, SEARCH, SOLVED, UNIT, refactorise
+from occupancy.solvers.newton.sweeps import sweep_back, sweep_forward
 
 # x inherits k times the slack's relative error. This bound on their product keeps that under 1e-11.
 _MOST_WEAR = 5e4
 _DIRECT_ITERATIONS = 40
 _MOST_STALLS = 6
 _POLISH_RANGE = 1.2
+_SWEEP_RANGE = 8.0
 
 
 @inline
@@ -71,6 +73,7 @@ def _search(newton: Searching) -> None:
         newton.stage, newton.wear, newton.residual = stage, np.inf, np.inf
     else:
         newton.handover /= 8  # should polishing fail, the search goes further next time
+        newton.is_sweeping = newton.is_dense and newton.factor_is_usable
         _enter(newton, POLISH)
 
 
@@ -84,17 +87,43 @@ def _is_above_trickle(newton: Searching) -> bool:
 
 
 @inline
+def _finish(newton: Searching) -> None:
+    newton.phase = SOLVED if _is_above_trickle(newton) else FAILED
+    note_solve(newton)
+
+
+@inline
+def _take_back_step(newton: Searching) -> None:
+    take_levels(newton, newton.previous)
+    newton.wear = np.inf
+    _enter(newton, SEARCH)
+
+
+@inline
+def _sweep(newton: Searching) -> None:
+    residual = sweep_forward(newton)
+    if is_exact(newton, residual):
+        _finish(newton)
+    elif residual < _SWEEP_RANGE and not wants_new_factor(newton, residual):
+        if _count_iteration(newton) and not sweep_back(newton, residual):
+            _take_back_step(newton)
+    else:
+        # Where a fresh factor would not help the sweeps, plain Newton steps finish the solve.
+        newton.is_sweeping = newton.factor_is_usable = residual < _SWEEP_RANGE and newton.factor_age > 0
+        if newton.is_sweeping:
+            refactorise(newton)
+        _enter(newton, POLISH)
+
+
+@inline
 def _polish(newton: Searching) -> None:
     residual = measure(newton)
     if is_exact(newton, residual):
-        newton.phase = SOLVED if _is_above_trickle(newton) else FAILED
-        note_solve(newton)
+        _finish(newton)
     elif not residual < _POLISH_RANGE or (residual > max(newton.residual, 1e-3) and newton.factor_steps == 1):
         _enter(newton, SEARCH)
     elif _count_iteration(newton) and not polish_step(newton, residual):
-        take_levels(newton, newton.previous)
-        newton.wear = np.inf
-        _enter(newton, SEARCH)
+        _take_back_step(newton)
 
 
 class Newton(Searching):
@@ -111,10 +140,12 @@ class Newton(Searching):
                 if self.wear < np.inf:
                     take_levels(self, self.slack)
                 anchor(self)
-            if self.phase == POLISH:
-                _polish(self)
-            else:
+            if self.phase == SEARCH:
                 _search(self)
+            elif self.is_sweeping:
+                _sweep(self)
+            else:
+                _polish(self)
         return self.phase
 
 

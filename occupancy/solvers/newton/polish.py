@@ -3,14 +3,51 @@
 import numpy as np
 
 from occupancy.jit import inline, kernel
-from occupancy.jit.lanes import LANES, exp2, fma, if_less, larger, largest, load, magnitude, splat, store
-from occupancy.solvers.newton.state import UNIT_EXPONENT, NewtonState, horizon_of, refactorise, take_logarithms
+from occupancy.jit.lanes import (
+    LANES,
+    Lanes,
+    exp2,
+    fma,
+    if_less,
+    larger,
+    largest,
+    load,
+    magnitude,
+    splat,
+    store,
+    worse,
+    worst_of,
+)
+from occupancy.solvers.newton.state import UNIT_EXPONENT, NewtonState, copy, horizon_of, refactorise, take_logarithms
 from occupancy.solvers.newton.system import solve_scaled
 
 # The estimated relative error of x at which we stop. The promise is 1e-9.
 _TOLERANCE = 1e-10
 _EPSILON = 2.0**-52
-_TINY = 1e-300
+TINY = 1e-300
+_SHORT_STEP = 1e-3  # its fifth power is below rounding
+
+
+@inline
+def set_flow(newton: NewtonState) -> None:
+    """Set `flow` from the slack, and `inflow` to what starts at each state."""
+    flow = newton.flow
+    if newton.residual < np.inf and newton.step_size < _SHORT_STEP and newton.link.is_power:
+        # The last step left each slack's relative change d in `change`. This is the series of (1 + d) ** -k.
+        k = newton.link.exponent
+        second = k * (k + 1) / 2
+        third = -second * (k + 2) / 3
+        fourth = -third * (k + 3) / 4
+        for pair in range(0, len(flow), LANES):
+            share = load(newton.change, pair)
+            gain = fma(fma(share, fourth, third), share * share, fma(share, second, -k)) * share
+            store(flow, pair, fma(gain, load(flow, pair), load(flow, pair)))
+    else:
+        # Two short loops overlap better in the processor than one long one.
+        take_logarithms(newton)
+        for pair in range(0, len(flow), LANES):
+            store(flow, pair, exp2(load(flow, pair), UNIT_EXPONENT))
+    copy(newton.source, newton.inflow)
 
 
 @kernel
@@ -18,12 +55,7 @@ def measure(newton: NewtonState) -> float:
     """Set `flow` from the slack and `step` to each state's imbalance. Returns the worst relative one."""
     packing, flow, inflow = newton.packing, newton.flow, newton.inflow
     n_actions, step = packing.n_actions, newton.step
-    # Two short loops overlap better in the processor than one long one.
-    take_logarithms(newton)
-    for pair in range(0, len(flow), LANES):
-        store(flow, pair, exp2(load(flow, pair), UNIT_EXPONENT))
-    for slot in range(0, len(inflow), LANES):
-        store(inflow, slot, load(newton.source, slot))
+    set_flow(newton)
     newton.system.spread(0, horizon_of(newton) - 1, flow, inflow)
     worst, first_pair, strides = splat(0.0), packing.first_pair, packing.stride
     for slot in range(0, len(inflow), LANES):
@@ -31,10 +63,10 @@ def measure(newton: NewtonState) -> float:
         for action in range(n_actions):
             outflow += load(flow, first + action * stride)
         # This is ln(in / out) to second order, in which the equations are closer to linear.
-        imbalance = (entering - outflow) * 2.0 / (entering + outflow + _TINY)
+        imbalance = (entering - outflow) * 2.0 / (entering + outflow + TINY)
         store(step, slot, imbalance * outflow)
-        worst = larger(magnitude(imbalance), worst)
-    return largest(worst)
+        worst = worse(magnitude(imbalance), worst)
+    return worst_of(worst)
 
 
 @inline
@@ -49,7 +81,7 @@ def is_exact(newton: NewtonState, residual: float) -> bool:
         return True
     # If a true Newton step gained nothing, what is left comes from rounding the slack and its logarithm.
     is_small = residual <= 8 * _EPSILON * (newton.most_elastic + 500)
-    return is_small and newton.factor_steps == 1 and residual >= newton.residual / 4
+    return is_small and newton.factor_steps == 1 and not newton.is_sweeping and residual >= newton.residual / 4
 
 
 @inline
@@ -61,7 +93,8 @@ def note_solve(newton: NewtonState) -> None:
 
 
 @inline
-def _wants_new_factor(newton: NewtonState, residual: float) -> bool:
+def wants_new_factor(newton: NewtonState, residual: float) -> bool:
+    """Whether a new factor would pay for itself."""
     if not newton.factor_is_usable:
         return True
     if newton.residual == np.inf:  # one step closer, a new factor will be better
@@ -77,49 +110,45 @@ def _wants_new_factor(newton: NewtonState, residual: float) -> bool:
     return contraction ** (cost + 4) * residual * horizon_of(newton) > _TOLERANCE
 
 
+Sizes = tuple[Lanes, Lanes]  # the largest relative changes so far: of a slack, and of an x if the link is no power
+
+
 @inline
-def _local_correction(newton: NewtonState) -> None:
-    """Set `mismatch` to what an old factor misses of each state's own response to its imbalance."""
-    packing, flow, slack, elasticity = newton.packing, newton.flow, newton.slack, newton.elasticity
-    for slot in range(0, packing.n_slots, LANES):
-        own, scale = splat(_TINY), load(newton.scale, slot)
-        for action in range(packing.n_actions):
-            pair = packing.first_pair[slot] + action * packing.stride[slot]
-            own = fma(load(flow, pair), load(elasticity, pair) / load(slack, pair), own)
-        store(newton.mismatch, slot, load(newton.step, slot) * (1.0 / own - scale * scale))
+def move_slack(newton: NewtonState, pair: int, stride: int, rise: Lanes, sizes: Sizes) -> Sizes:
+    """Raise the V of four states, whose successors' V rise by `change`. Leaves the relative moves there."""
+    slack, previous, change, is_power = newton.slack, newton.previous, newton.change, newton.link.is_power
+    longest, widest = sizes
+    for _ in range(newton.packing.n_actions):
+        old, moved = load(slack, pair), load(change, pair) - rise
+        store(previous, pair, old)
+        store(slack, pair, old + moved)
+        store(change, pair, moved / old)
+        share = magnitude(moved / old)
+        longest = worse(share, longest)
+        if not is_power:  # a pair without mass may change by any factor
+            widest = larger(if_less(0.0, load(newton.flow, pair), share * load(newton.elasticity, pair), share), widest)
+        pair += stride
+    return longest, widest
+
+
+@inline
+def note_step(newton: NewtonState, residual: float, sizes: Sizes) -> bool:
+    """Record a step that answered `residual`. Returns whether it was short enough to trust."""
+    relative = worst_of(sizes[0])
+    newton.step_size = relative * newton.link.exponent if newton.link.is_power else largest(sizes[1])
+    newton.residual, newton.wear = residual, (newton.wear + 1) / (1 - relative)
+    newton.factor_steps += 1
+    return newton.step_size < 2.5 and relative < 0.75
 
 
 @kernel
 def polish_step(newton: NewtonState, residual: float) -> bool:
     """Take one step. Returns False, with the old slack in `previous`, if it was too long to trust."""
-    packing, slack, previous, change = newton.packing, newton.slack, newton.previous, newton.change
-    if _wants_new_factor(newton, residual):
+    packing, sizes = newton.packing, (splat(0.0), splat(0.0))
+    if wants_new_factor(newton, residual):
         refactorise(newton)
-    corrects = newton.system.is_well_mixed and newton.factor_steps > 0
-    if corrects:
-        _local_correction(newton)
     solve_scaled(newton.system, newton.step, newton.scale)
-    newton.factor_steps += 1
-    if corrects:
-        for slot in range(0, packing.n_slots, LANES):
-            store(newton.step, slot, load(newton.step, slot) + load(newton.mismatch, slot))
-    newton.system.expect(0, horizon_of(newton), newton.step, change)
-    longest, first_pair, strides = splat(0.0), packing.first_pair, packing.stride
-    step, n_actions, is_power, widest = newton.step, packing.n_actions, newton.link.is_power, splat(0.0)
-    for slot in range(0, len(step), LANES):
-        first, stride, own = first_pair[slot], strides[slot], load(step, slot)
-        for action in range(n_actions):
-            pair = first + action * stride
-            old, moved = load(slack, pair), load(change, pair) - own
-            store(previous, pair, old)
-            store(slack, pair, old + moved)
-            share = magnitude(moved) / old
-            longest = larger(share, longest)
-            if not is_power:  # a pair without mass may change by any factor
-                widest = larger(
-                    if_less(0.0, load(newton.flow, pair), share * load(newton.elasticity, pair), share), widest
-                )
-    relative = largest(longest)
-    newton.residual, newton.step_size = (residual, relative * newton.link.exponent if is_power else largest(widest))
-    newton.wear = (newton.wear + 1) / (1 - relative)
-    return newton.step_size < 2.5 and relative < 0.75
+    newton.system.expect(0, horizon_of(newton), newton.step, newton.change)
+    for slot in range(0, packing.n_slots, LANES):
+        sizes = move_slack(newton, packing.first_pair[slot], packing.stride[slot], load(newton.step, slot), sizes)
+    return note_step(newton, residual, sizes)

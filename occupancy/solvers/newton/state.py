@@ -13,6 +13,7 @@ from occupancy.jit import Flags, Struct, Table, Vector, inline, kernel
 from occupancy.jit.lanes import LANES, if_less, load, log2, root, splat, store
 from occupancy.mdp.dynamics import Dynamics
 from occupancy.polytope.link import Link, elasticity_at, log_x_at, slack_at
+from occupancy.solvers.newton.dense import DenseSystem
 from occupancy.solvers.newton.packing import Packing
 from occupancy.solvers.newton.system import FlowSystem
 
@@ -28,7 +29,7 @@ MAX_ITERATIONS = 5000
 SOLVED, FAILED, SEARCH, POLISH = range(4)
 
 _PAIR_ARRAYS = ("loss", "loss_error", "slack", "previous", "change", "flow", "weight", "elasticity")
-_SLOT_ARRAYS = ("source", "inflow", "step", "scale", "level", "mismatch")
+_SLOT_ARRAYS = ("source", "inflow", "step", "scale", "level", "mismatch", "root_weight")
 
 
 class NewtonState(Struct):
@@ -38,6 +39,8 @@ class NewtonState(Struct):
     reachable: Flags
     packing: Packing
     system: FlowSystem
+    is_dense: bool
+    blocks: DenseSystem  # the system again, if it is dense
     link: Link
     most_elastic: float  # the largest -d ln x / d ln slack over the x that float64 holds
     least_mass: float  # in units; below it the trickle would show
@@ -58,6 +61,10 @@ class NewtonState(Struct):
     scale: Vector
     level: Vector  # each state's least slack
     mismatch: Vector
+    root_weight: Vector  # 1 / scale
+    response: Vector  # the weights at the current flow
+    outflow: Vector
+    compliance: Vector  # the rise of V that raises a state's outflow by one
     value: Table  # V for every state, as the sum of two rows
     scratch: Table  # three rows over the actions
 
@@ -67,6 +74,7 @@ class NewtonState(Struct):
     total_iterations: int
     factorisations: int
     factor_is_usable: bool
+    is_sweeping: bool  # until this solve needs a new factor
     factor_age: int  # in solves
     factor_steps: int  # taken with it
     factor_total: int  # iterations of the solves that used it
@@ -84,6 +92,9 @@ class NewtonState(Struct):
         self.dynamics, self.reachable, self.system, self.link = dynamics, reachable, system, link
         self.packing = packing = system.packing
         self.allocate(dict.fromkeys(_PAIR_ARRAYS, packing.n_pairs) | dict.fromkeys(_SLOT_ARRAYS, packing.n_slots))
+        if isinstance(system, DenseSystem):
+            self.is_dense, self.blocks = True, system
+            self.allocate({"response": packing.n_pairs, "outflow": packing.n_slots, "compliance": packing.n_slots})
         self.value, self.scratch = np.zeros((2, len(reachable))), np.zeros((3, packing.n_actions))
         self.max_iterations, self.budget = MAX_ITERATIONS, 1 + int(_WORK_BETWEEN_SIGNALS / system.work)
         reset(self)
@@ -93,6 +104,7 @@ class NewtonState(Struct):
 def begin(newton: NewtonState, phase: int) -> None:
     """Start a new solve in the given phase. If `wear` is inf, it starts from `level`, else from `slack`."""
     newton.phase, newton.iterations, newton.residual = phase, 0, np.inf
+    newton.is_sweeping = newton.is_dense and newton.factor_is_usable
     newton.handover, newton.stage, newton.stalls = 0.5, 1.0, 0
 
 
@@ -168,6 +180,7 @@ def factorise_weights(newton: NewtonState) -> None:
         own = splat(0.0)
         for action in range(packing.n_actions):
             own += load(newton.weight, packing.first_pair[slot] + action * packing.stride[slot])
+        store(newton.root_weight, slot, root(own))
         store(newton.scale, slot, if_less(0.0, own, 1.0 / root(own), 0.0))
     newton.system.factorise(newton.weight, newton.scale)
 

@@ -21,7 +21,6 @@ class FlowSystem(Struct):
 
     packing: Packing
     work: float  # the time of an iteration with a factorisation, in scalar multiply-adds
-    is_well_mixed: bool  # rows are so spread out that a state's own pairs make up nearly all its diagonal
     refactor_cost: float  # the time of a factorisation, in iterations
 
     @virtual
