@@ -9,6 +9,7 @@ from occupancy.environments.noise import Noise
 from occupancy.environments.regimes import Adversary, History
 from occupancy.jit import Const, Indices, Struct, Table, Vector, inline, kernel
 from occupancy.jit.exact import two_sum
+from occupancy.jit.lanes import LANES, fma, load, splat, total
 from occupancy.jit.stream import Stream, pick, restart
 from occupancy.mdp.dynamics import Dynamics, Walk, best_value, row_span, walk_policy
 from occupancy.mdp.layered import LayeredMDP, checked_policy
@@ -110,13 +111,13 @@ def roll_out(simulator: Simulator, policy: Const[Table]) -> None:
 @inline
 def cost_of_occupancy(x: Const[Table], cost: Table) -> float:
     """<x, cost>"""
-    total = 0.0
-    for state in range(cost.shape[0]):
-        row = 0.0
-        for action in range(cost.shape[1]):
-            row += x[state, action] * cost[state, action]
-        total += row
-    return total
+    partial, whole_lanes = splat(0.0), cost.size - cost.size % LANES
+    for pair in range(0, whole_lanes, LANES):
+        partial = fma(load(x, pair), load(cost, pair), partial)
+    value = total(partial)
+    for pair in range(whole_lanes, cost.size):
+        value += x.flat[pair] * cost.flat[pair]
+    return value
 
 
 @inline
@@ -142,9 +143,9 @@ def _play(simulator: Simulator, policy: Const[Table]) -> None:
 @kernel
 def regrets(simulator: Simulator) -> tuple[float, float]:
     """The regret so far, and the uniform policy's regret on the same means."""
-    total, past_cost, cost = simulator.scratch_cost, simulator.past_cost, simulator.cost
+    summed, past_cost, cost = simulator.scratch_cost, simulator.past_cost, simulator.cost
     for state in range(cost.shape[0]):
         for action in range(cost.shape[1]):
-            total[state, action] = past_cost[state, action] + simulator.cost_age * cost[state, action]
-    best = best_value(simulator.dynamics, total, simulator.action_values, simulator.values)
-    return simulator.paid - best + simulator.paid_error, cost_of_occupancy(simulator.uniform_x, total) - best
+            summed[state, action] = past_cost[state, action] + simulator.cost_age * cost[state, action]
+    best = best_value(simulator.dynamics, summed, simulator.action_values, simulator.values)
+    return simulator.paid - best + simulator.paid_error, cost_of_occupancy(simulator.uniform_x, summed) - best

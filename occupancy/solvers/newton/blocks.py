@@ -1,62 +1,37 @@
-"""Products and inverses of small row-major matrices whose sides are multiples of four.
+"""Products and inverses of small matrices whose sides are multiples of four.
 
 At the sizes of a layer, a call to BLAS costs more than the arithmetic. Each operand is a flat array
-and the position at which the matrix or vector starts in it.
+and the position at which the matrix or vector starts in it. A matrix is stored as rows of 4 x 4 tiles,
+so that work on four rows at a time reads memory in order.
 """
 
 from occupancy.jit import Vector, inline, kernel
 from occupancy.jit.lanes import LANES, Lanes, fma, load, repeat, splat, store, totals
 
 Operand = tuple[Vector, int]
-
-
-@inline
-def four_dots(matrix: Operand, columns: int, vector: Operand) -> Lanes:
-    """The products of four consecutive rows with a vector."""
-    entries, at = matrix
-    a = b = c = d = splat(0.0)
-    for column in range(0, columns, LANES):
-        values = load(vector[0], vector[1] + column)
-        a = fma(load(entries, at + column), values, a)
-        b = fma(load(entries, at + column + columns), values, b)
-        c = fma(load(entries, at + column + 2 * columns), values, c)
-        d = fma(load(entries, at + column + 3 * columns), values, d)
-    return totals(a, b, c, d)
-
-
-@inline
-def add_rows(out: Operand, matrix: Operand, rows: int, columns: int, factors: Operand) -> None:
-    """out += matrix^T factors"""
-    entries, at = matrix
-    for row in range(factors[1], factors[1] + rows, LANES):
-        a, b = repeat(factors[0], row), repeat(factors[0], row + 1)
-        c, d = repeat(factors[0], row + 2), repeat(factors[0], row + 3)
-        for column in range(0, columns, LANES):
-            top = fma(load(entries, at + column), a, load(entries, at + column + columns) * b)
-            bottom = fma(load(entries, at + column + 2 * columns), c, load(entries, at + column + 3 * columns) * d)
-            store(out[0], out[1] + column, load(out[0], out[1] + column) + (top + bottom))
-        at += LANES * columns
-
-
 Tile = tuple[Lanes, Lanes, Lanes, Lanes]
+TILE = LANES * LANES
 
 
 @inline
-def _tile_at(matrix: Vector, at: int, columns: int) -> Tile:
-    return (
-        load(matrix, at),
-        load(matrix, at + columns),
-        load(matrix, at + 2 * columns),
-        load(matrix, at + 3 * columns),
-    )
+def place(row: int, column: int, columns: int) -> int:
+    """Where a matrix keeps an entry."""
+    return (row & -LANES) * columns + ((column & -LANES) + (row & LANES - 1)) * LANES + (column & LANES - 1)
 
 
 @inline
-def _store_tile(matrix: Vector, at: int, columns: int, tile: Tile) -> None:
+def tile_at(matrix: Vector, at: int) -> Tile:
+    """The four rows of a tile."""
+    return load(matrix, at), load(matrix, at + LANES), load(matrix, at + 2 * LANES), load(matrix, at + 3 * LANES)
+
+
+@inline
+def store_tile(matrix: Vector, at: int, tile: Tile) -> None:
+    """The reverse of `tile_at`."""
     store(matrix, at, tile[0])
-    store(matrix, at + columns, tile[1])
-    store(matrix, at + 2 * columns, tile[2])
-    store(matrix, at + 3 * columns, tile[3])
+    store(matrix, at + LANES, tile[1])
+    store(matrix, at + 2 * LANES, tile[2])
+    store(matrix, at + 3 * LANES, tile[3])
 
 
 @inline
@@ -74,6 +49,31 @@ def _add_outer(tile: Tile, left: Tile, right: Lanes) -> Tile:
     )
 
 
+@inline
+def _combine(factors: Tile, rows: Tile) -> Lanes:
+    return fma(factors[0], rows[0], factors[1] * rows[1]) + fma(factors[2], rows[2], factors[3] * rows[3])
+
+
+@inline
+def four_dots(matrix: Operand, columns: int, vector: Operand) -> Lanes:
+    """The products of one row of tiles with a vector."""
+    sums = splat(0.0), splat(0.0), splat(0.0), splat(0.0)
+    for column in range(0, columns, LANES):
+        sums = _add_outer(sums, tile_at(matrix[0], matrix[1] + column * LANES), load(vector[0], vector[1] + column))
+    return totals(sums[0], sums[1], sums[2], sums[3])
+
+
+@inline
+def add_rows(out: Operand, matrix: Operand, rows: int, columns: int, factors: Operand) -> None:
+    """out += matrix^T factors"""
+    entries, at = matrix
+    for row in range(factors[1], factors[1] + rows, LANES):
+        four = _four_numbers(factors[0], row)
+        for column in range(out[1], out[1] + columns, LANES):
+            store(out[0], column, load(out[0], column) + _combine(four, tile_at(entries, at)))
+            at += TILE
+
+
 @kernel
 def add_product(
     out: Operand, left: Operand, right: Operand, depth: int, rows: int, columns: int, lower_only: bool
@@ -82,17 +82,18 @@ def add_product(
     for row in range(0, rows, LANES):
         stop = row + LANES if lower_only else columns
         for column in range(0, stop, 2 * LANES):
-            at = out[1] + row * columns + column
+            at = out[1] + row * columns + column * LANES
             # Eight sums in flight hide the latency of a multiply-add. An odd last tile is done twice.
-            beside = LANES if column + LANES < stop else 0
-            first, second = _tile_at(out[0], at, columns), _tile_at(out[0], at + beside, columns)
-            for level in range(depth):
-                factors = _four_numbers(left[0], left[1] + level * rows + row)
-                source = right[1] + level * columns + column
-                first = _add_outer(first, factors, load(right[0], source))
-                second = _add_outer(second, factors, load(right[0], source + beside))
-            _store_tile(out[0], at, columns, first)
-            _store_tile(out[0], at + beside, columns, second)
+            beside = TILE if column + LANES < stop else 0
+            first, second = tile_at(out[0], at), tile_at(out[0], at + beside)
+            for level in range(0, depth, LANES):
+                one, other = left[1] + level * rows + row * LANES, right[1] + level * columns + column * LANES
+                for line in range(0, TILE, LANES):
+                    factors = _four_numbers(left[0], one + line)
+                    first = _add_outer(first, factors, load(right[0], other + line))
+                    second = _add_outer(second, factors, load(right[0], other + line + beside))
+            store_tile(out[0], at, first)
+            store_tile(out[0], at + beside, second)
 
 
 @kernel
@@ -100,25 +101,25 @@ def invert(operand: Operand, size: int) -> None:
     """Invert a positive definite matrix in place by Gauss-Jordan elimination, four pivots at a time."""
     matrix, at = operand
     for block in range(0, size, LANES):
-        panel = at + block * size
+        panel, corner = at + block * size, block * LANES
         for pivot in range(LANES):
-            pivot_row = panel + pivot * size
-            inverse = 1.0 / matrix[pivot_row + block + pivot]
-            matrix[pivot_row + block + pivot] = 1.0
-            for column in range(0, size, LANES):
-                store(matrix, pivot_row + column, load(matrix, pivot_row + column) * inverse)
-            for row in range(panel, panel + LANES * size, size):
+            pivot_row = panel + pivot * LANES
+            inverse = 1.0 / matrix[pivot_row + corner + pivot]
+            matrix[pivot_row + corner + pivot] = 1.0
+            for tile in range(0, size * LANES, TILE):
+                store(matrix, pivot_row + tile, load(matrix, pivot_row + tile) * inverse)
+            for row in range(panel, panel + TILE, LANES):
                 if row != pivot_row:
-                    factor = -matrix[row + block + pivot]
-                    matrix[row + block + pivot] = 0.0
-                    for column in range(0, size, LANES):
-                        value = fma(factor, load(matrix, pivot_row + column), load(matrix, row + column))
-                        store(matrix, row + column, value)
-        for row in range(at, at + size * size, size):
-            if not panel <= row < panel + LANES * size:
-                a, b, c, d = _four_numbers(matrix, row + block)
-                store(matrix, row + block, splat(0.0))
-                for column in range(0, size, LANES):
-                    tile = _tile_at(matrix, panel + column, size)
-                    removed = fma(a, tile[0], b * tile[1]) + fma(c, tile[2], d * tile[3])
-                    store(matrix, row + column, load(matrix, row + column) - removed)
+                    factor = -matrix[row + corner + pivot]
+                    matrix[row + corner + pivot] = 0.0
+                    for tile in range(0, size * LANES, TILE):
+                        store(matrix, row + tile, fma(factor, load(matrix, pivot_row + tile), load(matrix, row + tile)))
+        for other in range(size):
+            if other & -LANES != block:
+                row = at + place(other, 0, size)
+                factors = _four_numbers(matrix, row + corner)
+                store(matrix, row + corner, splat(0.0))
+                for tile in range(0, size * LANES, TILE):
+                    store(
+                        matrix, row + tile, load(matrix, row + tile) - _combine(factors, tile_at(matrix, panel + tile))
+                    )

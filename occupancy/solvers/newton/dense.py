@@ -5,9 +5,9 @@ import itertools
 import numpy as np
 
 from occupancy.jit import Indices, Vector, inline, kernel
-from occupancy.jit.lanes import LANES, load, splat, store
+from occupancy.jit.lanes import LANES, load, repeat, splat, store
 from occupancy.mdp.dynamics import Dynamics, row_span
-from occupancy.solvers.newton.blocks import add_product, add_rows, four_dots, invert
+from occupancy.solvers.newton.blocks import add_product, add_rows, four_dots, invert, place
 from occupancy.solvers.newton.packing import Packing, pair_of
 from occupancy.solvers.newton.system import FlowSystem, check_factor_size
 
@@ -28,7 +28,7 @@ class DenseSystem(FlowSystem):
     gain: Vector
     weighted: Vector
     coupling: Vector
-    curvature: Vector  # if not empty, is added to the lower triangles of the diagonal blocks
+    curvature: Vector  # if not empty, is added to the diagonal blocks; lower triangles, by plain rows
 
     def __init__(self, packing: Packing) -> None:
         widths = packing.widths.tolist()
@@ -60,14 +60,7 @@ class DenseSystem(FlowSystem):
         for layer in range(len(self.square_start) - 1):
             start, width, next_width = extent(self, layer)
             block, next_block = self.square_start[layer], self.square_start[layer + 1]
-            for row in range(width):
-                if len(self.curvature):
-                    for column in range(row + 1):
-                        at = block + row * width + column
-                        inverse[at] += self.curvature[at] * scale[start + column] * scale[start + row]
-                inverse[block + row * width + row] += 1.0
-                for column in range(row):
-                    inverse[block + column * width + row] = inverse[block + row * width + column]
+            _complete_block(self, layer, scale)
             invert((inverse, block), width)
             if next_width == 0:
                 break
@@ -78,11 +71,14 @@ class DenseSystem(FlowSystem):
                 (inverse, next_block), table, (self.weighted, 0), width * n_actions, next_width, next_width, True
             )
             for row in range(next_width):
-                _scale(inverse, next_block + row * next_width, next_width, scale[start + width + row])
+                for column in range(0, row + 1, LANES):
+                    at = next_block + place(row, column, next_width)
+                    store(inverse, at, load(inverse, at) * scale[start + width + row])
             gain = (self.gain, self.coupling_start[layer])
             _clear(self.gain, gain[1], width * next_width)
             add_product(gain, (inverse, block), (coupling, 0), width, width, next_width, False)
-            _scale(coupling, 0, width * next_width, -1.0)
+            for at in range(0, width * next_width, LANES):
+                store(coupling, at, 0.0 - load(coupling, at))
             add_product((inverse, next_block), (coupling, 0), gain, width, next_width, next_width, True)
 
     @kernel
@@ -136,9 +132,18 @@ def _clear(array: Vector, start: int, count: int) -> None:
 
 
 @inline
-def _scale(array: Vector, start: int, count: int, factor: float) -> None:
-    for at in range(start, start + count, LANES):
-        store(array, at, load(array, at) * factor)
+def _complete_block(system: DenseSystem, layer: int, scale: Vector) -> None:
+    """Add the states' own terms to the lower triangle of a diagonal block, and mirror it."""
+    (start, width, _), inverse, block = extent(system, layer), system.inverse, system.square_start[layer]
+    for row in range(width):
+        for column in range(row + 1):
+            at = np.uint64(block + place(row, column, width))
+            if len(system.curvature):
+                inverse[at] += (
+                    system.curvature[block + row * width + column] * scale[start + column] * scale[start + row]
+                )
+            inverse[np.uint64(block + place(column, row, width))] = inverse[at]
+        inverse[block + place(row, row, width)] += 1.0
 
 
 @inline
@@ -150,12 +155,13 @@ def _weigh_rows(system: DenseSystem, layer: int, weight: Vector, scale: Vector) 
     for row in range(width):
         for column in range(0, next_width, LANES):
             combined, next_scale = splat(0.0), load(scale, start + width + column)
-            for pair in range(row, n_actions * width, width):
-                at = pair * next_width + column
-                entries = load(transitions, table + at) * weight[start * n_actions + pair] * next_scale
+            corner = place(row, column, next_width)
+            for action in range(n_actions):
+                at, pair = corner + action * width * next_width, start * n_actions + action * width + row
+                entries = load(transitions, table + at) * repeat(weight, pair) * next_scale
                 store(weighted, at, entries)
                 combined += entries
-            store(system.coupling, row * next_width + column, combined * scale[start + row])
+            store(system.coupling, corner, combined * repeat(scale, start + row))
 
 
 @inline
@@ -164,10 +170,11 @@ def load_row(system: DenseSystem, dynamics: Dynamics, layer: int, state: int, ac
     packing, transitions, successors = system.packing, system.transitions, dynamics.offsets[layer + 1]
     start, width, next_width = extent(system, layer)
     row = pair_of(packing, state, action) - start * packing.n_actions
-    base = system.coupling_start[layer] * packing.n_actions + row * next_width - start - width
+    base = system.coupling_start[layer] * packing.n_actions
     begin, end = row_span(dynamics, layer, state, action)
     for entry in range(begin, end):
-        transitions[base + packing.slot_of[successors + dynamics.successor[entry]]] = dynamics.probability[entry]
+        column = packing.slot_of[successors + dynamics.successor[entry]] - start - width
+        transitions[base + place(row, column, next_width)] = dynamics.probability[entry]
 
 
 @kernel

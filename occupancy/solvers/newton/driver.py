@@ -3,6 +3,7 @@
 import numpy as np
 
 from occupancy.jit import Table, inline, kernel, virtual
+from occupancy.jit.lanes import LANES, load, splat, store
 from occupancy.solvers.newton.anchor import anchor, take_levels
 from occupancy.solvers.newton.polish import is_exact, measure, note_solve, polish_step, wants_new_factor
 from occupancy.solvers.newton.search import Searching
@@ -152,25 +153,24 @@ class Newton(Searching):
 @kernel
 def publish(newton: Newton, x: Table, policy: Table) -> None:
     """Write the solution into (S, A) tables."""
-    packing, flow, reachable, available = (newton.packing, newton.flow, newton.reachable, newton.dynamics.available)
-    slot_of, first_pair, strides, n_actions = (
-        packing.slot_of,
-        packing.first_pair,
-        packing.stride,
-        np.uint64(x.shape[1]),
-    )
-    for state in range(np.uint64(len(reachable))):
-        mass = 0.0
-        if reachable[state]:
-            slot = np.uint64(slot_of[state])
-            first, stride = np.uint64(first_pair[slot]), np.uint64(strides[slot])
+    packing, flow, shares, available = newton.packing, newton.flow, newton.change, newton.dynamics.available
+    for slot in range(0, packing.n_slots, LANES):
+        first, stride, mass = packing.first_pair[slot], packing.stride[slot], splat(0.0)
+        for action in range(packing.n_actions):
+            mass += load(flow, first + action * stride)
+        for action in range(packing.n_actions):
+            store(shares, first + action * stride, load(flow, first + action * stride) / mass)
+    n_actions = np.uint64(x.shape[1])
+    for state in range(np.uint64(len(x))):
+        if newton.reachable[state]:
+            slot = np.uint64(packing.slot_of[state])
+            pair, step = np.uint64(packing.first_pair[slot]), np.uint64(packing.stride[slot])
             for action in range(n_actions):
-                mass += flow[first + action * stride]
-            for action in range(n_actions):
-                x[state, action] = flow[first + action * stride] * (1 / UNIT)
-                policy[state, action] = flow[first + action * stride] / mass
+                x[state, action], policy[state, action] = flow[pair] * (1 / UNIT), shares[pair]
+                pair += step
         else:
+            count = 0.0
             for action in range(n_actions):
-                mass += available[state, action]
+                count += available[state, action]
             for action in range(n_actions):
-                x[state, action], policy[state, action] = 0.0, available[state, action] / mass
+                x[state, action], policy[state, action] = 0.0, available[state, action] / count
