@@ -133,6 +133,21 @@ def repeat(typing: Any, array: Any, index: Any) -> Any:
 
 
 @intrinsic
+def gather(typing: Any, array: Any, links: Any, start: Any) -> Any:
+    """array[links[start : start + LANES]], for unsigned links."""
+
+    def emit(context: Any, builder: Any, declared: Any, values: Any) -> Any:
+        data, indices = (context.make_array(declared.args[at])(context, builder, values[at]).data for at in (0, 1))
+        first, result = builder.gep(indices, [values[2]]), _REALS(ir.Undefined)
+        for position in map(_POSITION, range(LANES)):
+            index = builder.zext(builder.load(builder.gep(first, [position])), _BITS.element)
+            result = builder.insert_element(result, builder.load(builder.gep(data, [index])), position)
+        return result
+
+    return _LANES(array, links, types.int64), emit
+
+
+@intrinsic
 def lane(typing: Any, value: Any, index: Any) -> Any:
     """One of the lanes."""
     return types.float64(_LANES, types.int64), lambda context, builder, _, values: builder.extract_element(*values)

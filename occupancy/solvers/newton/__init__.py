@@ -15,7 +15,7 @@ from occupancy.polytope.regularisers import Regulariser
 from occupancy.solvers.newton.anchor import guess_levels
 from occupancy.solvers.newton.dense import DenseSystem, load_transitions
 from occupancy.solvers.newton.driver import Newton, publish
-from occupancy.solvers.newton.iterative import ITERATIONS_A_LAYER, IterativeSystem
+from occupancy.solvers.newton.iterative import TYPICAL_ITERATIONS, IterativeSystem
 from occupancy.solvers.newton.packing import Packing, pack
 from occupancy.solvers.newton.sparse import SparseSystem
 from occupancy.solvers.newton.state import MAX_ITERATIONS, SEARCH, SOLVED, reset
@@ -44,7 +44,7 @@ def workspace(mdp: LayeredMDP, regulariser: Regulariser) -> Newton:
     dense_entries = int(widths @ widths) + mdp.n_actions * int(widths[:-1] @ widths[1:])
     entries = count_entries(mdp.dynamics, mdp.reachable)
     if not _is_small(mdp) and dense_entries > _DENSE_ADVANTAGE * (entries + packing.n_pairs):
-        iterating = ITERATIONS_A_LAYER * mdp.horizon * 2 * (entries + packing.n_pairs)
+        iterating = TYPICAL_ITERATIONS * 2 * (entries + packing.n_pairs)
         kind = IterativeSystem if iterating < _FILL_SHARE * np.sum(widths**3.0) else SparseSystem
         return Newton(mdp.dynamics, mdp.reachable, kind(packing, mdp.dynamics), link)
     system = DenseSystem(packing)

@@ -1,90 +1,122 @@
-"""The flow system of a sparse model whose layers are too wide to factorise: conjugate gradients."""
+"""The flow system of a sparse model whose layers are too wide to factorise: conjugate gradients.
+
+The unknown is each state's rise of V over the weighted mean of its successors' rises. A sweep back turns
+that into V, and a sweep forward carries imbalances on to the last layer. In these terms the Hessian is the
+states' own weights, plus a term for how much the actions differ. The number of iterations then depends on
+how long the model remembers an action, and hardly on the horizon.
+"""
 
 import numpy as np
 
 from occupancy.jit import Vector, inline, kernel
-from occupancy.jit.lanes import LANES, fma, larger, largest, load, magnitude, splat, store, total
+from occupancy.jit.lanes import LANES, fma, if_less, load, magnitude, root, splat, store, total, worse, worst_of
 from occupancy.mdp.dynamics import Dynamics
 from occupancy.solvers.newton.packing import Packing
-from occupancy.solvers.newton.sparse import SparseRows
+from occupancy.solvers.newton.sparse import SparseRows, expect_layer, spread_layer
 
-# The scaled Hessian's condition number is about H ** 2, so a solve takes a multiple of H iterations.
-ITERATIONS_A_LAYER = 25
-_REDUCTION = 1e-6
+TYPICAL_ITERATIONS = 20
+_MOST_ITERATIONS = 3000
+_TINY = 1e-300
 
 
 class IterativeSystem(SparseRows):
     """Keeps the Hessian's weights in the place of a factor."""
 
-    weight: Vector
-    scale: Vector
-    moved: Vector
+    share: Vector  # each pair's weight over its state's
+    own: Vector  # each state's weight
+    moved: Vector  # for one layer at a time, as memory sets the pace
     residual: Vector
     direction: Vector
-    scaled: Vector
+    rise: Vector  # of V, along `direction`
     product: Vector
 
     def __init__(self, packing: Packing, dynamics: Dynamics) -> None:
         super().__init__(packing, dynamics)
-        on_slots = dict.fromkeys(("scale", "residual", "direction", "scaled", "product"), packing.n_slots)
-        self.allocate(on_slots | dict.fromkeys(("weight", "moved"), packing.n_pairs))
-        self.work = ITERATIONS_A_LAYER * len(packing.widths) * 2 * (len(self.successor) + packing.n_pairs)
+        on_slots = dict.fromkeys(("own", "residual", "direction", "rise", "product"), packing.n_slots)
+        self.allocate(on_slots | {"share": packing.n_pairs, "moved": int(packing.widths.max()) * packing.n_actions})
+        self.work = TYPICAL_ITERATIONS * 2 * (self.n_entries + packing.n_pairs)
 
     @kernel
     def factorise(self, weight: Vector, scale: Vector) -> None:
-        for pair in range(0, len(weight), LANES):
-            store(self.weight, pair, load(weight, pair))
+        packing = self.packing
         for slot in range(0, len(scale), LANES):
-            store(self.scale, slot, load(scale, slot))
+            inverse = load(scale, slot) * load(scale, slot)
+            store(self.own, slot, if_less(0.0, inverse, 1.0 / inverse, 1.0))
+            for action in range(packing.n_actions):
+                pair = packing.first_pair[slot] + action * packing.stride[slot]
+                store(self.share, pair, load(weight, pair) * inverse)
 
     @kernel
     def solve(self, vector: Vector) -> None:
-        residual, direction = self.residual, self.direction
-        for slot in range(len(vector)):
-            residual[slot], direction[slot], vector[slot] = vector[slot], vector[slot], 0.0
-        first_energy, first_worst = energy, worst = _sizes(self)
-        # The energy is blind to states of tiny mass, so each state's own residual has to fall too.
-        for _ in range(100 * ITERATIONS_A_LAYER * len(self.packing.layer_start)):
-            if not (energy > _REDUCTION**2 * first_energy or worst > _REDUCTION * first_worst):
+        _unscale(self, vector, self.product)
+        self.residual[:] = self.direction[:] = self.rise[:] = vector[:] = 0.0
+        _sweep_forward(self)
+        energy, worst = _lower_residual(self, -1.0)
+        previous, goal = energy, worst * self.reduction
+        # The energy is blind to states of tiny mass, so it is each state's relative imbalance that has to fall.
+        for _ in range(_MOST_ITERATIONS):
+            if not worst > goal:
                 break
-            length = energy / _multiply(self)
-            if not np.isfinite(length):
+            _sweep_back(self, energy / previous)
+            length = energy / _sweep_forward(self)
+            if not 0 < length < np.inf:
                 break
             for slot in range(0, len(vector), LANES):
-                store(vector, slot, fma(length, load(direction, slot), load(vector, slot)))
-                store(residual, slot, fma(-length, load(self.product, slot), load(residual, slot)))
-            previous, (energy, worst) = energy, _sizes(self)
-            for slot in range(0, len(vector), LANES):
-                store(direction, slot, fma(energy / previous, load(direction, slot), load(residual, slot)))
+                store(vector, slot, fma(length, load(self.rise, slot), load(vector, slot)))
+            previous, (energy, worst) = energy, _lower_residual(self, length)
+        _unscale(self, vector, vector)
 
 
 @inline
-def _sizes(system: IterativeSystem) -> tuple[float, float]:
-    """The residual's squared length, and the largest change of V that it asks of a state."""
+def _unscale(system: IterativeSystem, vector: Vector, out: Vector) -> None:
+    for slot in range(0, len(vector), LANES):
+        store(out, slot, load(vector, slot) * root(load(system.own, slot)))
+
+
+@inline
+def _lower_residual(system: IterativeSystem, length: float) -> tuple[float, float]:
+    """residual -= length * product, and clear the product. Returns the energy, and the worst share of a mass."""
     energy = worst = splat(0.0)
     for slot in range(0, len(system.residual), LANES):
-        residual = load(system.residual, slot)
-        energy, worst = fma(residual, residual, energy), larger(magnitude(residual * load(system.scale, slot)), worst)
-    return total(energy), largest(worst)
+        residual = fma(-length, load(system.product, slot), load(system.residual, slot))
+        store(system.residual, slot, residual)
+        store(system.product, slot, splat(0.0))
+        energy = fma(residual, residual / load(system.own, slot), energy)
+        worst = worse(magnitude(residual / (load(system.mass, slot) + _TINY)), worst)
+    return total(energy), worst_of(worst)
 
 
-@inline
-def _multiply(system: IterativeSystem) -> float:
-    """product = D E W E^T D direction. Returns direction . product."""
-    packing, horizon, curvature = system.packing, len(system.packing.layer_start) - 1, splat(0.0)
-    for slot in range(0, packing.n_slots, LANES):
-        store(system.scaled, slot, load(system.direction, slot) * load(system.scale, slot))
-    system.expect(0, horizon, system.scaled, system.moved)
-    for slot in range(0, packing.n_slots, LANES):
-        leaving = splat(0.0)
-        for action in range(packing.n_actions):
-            pair = packing.first_pair[slot] + action * packing.stride[slot]
-            moved = (load(system.moved, pair) - load(system.scaled, slot)) * load(system.weight, pair)
-            store(system.moved, pair, moved)
-            leaving -= moved
-        store(system.product, slot, leaving)
-    system.spread(0, horizon, system.moved, system.product)
-    for slot in range(0, packing.n_slots, LANES):
-        store(system.product, slot, load(system.product, slot) * load(system.scale, slot))
-        curvature = fma(load(system.product, slot), load(system.direction, slot), curvature)
+@kernel
+def _sweep_back(system: IterativeSystem, momentum: float) -> None:
+    """Choose the next `direction`, and find its `rise`."""
+    starts, n_actions, share, moved = system.packing.layer_start, system.packing.n_actions, system.share, system.moved
+    for layer in range(len(starts) - 2, -1, -1):
+        start, width = starts[layer], starts[layer + 1] - starts[layer]
+        expect_layer(system, layer, system.rise, moved)
+        for slot in range(start, start + width, LANES):
+            own_rise = load(system.residual, slot) / load(system.own, slot)
+            pair, rise = slot - start, fma(momentum, load(system.direction, slot), own_rise)
+            store(system.direction, slot, rise)
+            for _ in range(n_actions):
+                pair, rise = pair + width, fma(load(share, start * n_actions + pair), load(moved, pair), rise)
+            store(system.rise, slot, rise)
+
+
+@kernel
+def _sweep_forward(system: IterativeSystem) -> float:
+    """Add the Hessian times `direction` to `product`, carry the sum forward, and return direction . product."""
+    starts, n_actions, share, moved = system.packing.layer_start, system.packing.n_actions, system.share, system.moved
+    curvature = splat(0.0)
+    for layer in range(len(starts) - 1):
+        start, width = starts[layer], starts[layer + 1] - starts[layer]
+        expect_layer(system, layer, system.rise, moved)
+        for slot in range(start, start + width, LANES):
+            own, direction = load(system.own, slot), load(system.direction, slot)
+            pair, rise, product = slot - start, load(system.rise, slot), fma(direction, own, load(system.product, slot))
+            store(system.product, slot, product)
+            curvature = fma(product, direction, curvature)
+            for _ in range(n_actions):
+                store(moved, pair, fma(load(moved, pair) - rise, own, product) * load(share, start * n_actions + pair))
+                pair += width
+        spread_layer(system, layer, moved, system.product)
     return total(curvature)

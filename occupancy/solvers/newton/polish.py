@@ -95,7 +95,7 @@ def note_solve(newton: NewtonState) -> None:
 @inline
 def wants_new_factor(newton: NewtonState, residual: float) -> bool:
     """Whether a new factor would pay for itself."""
-    if not newton.factor_is_usable:
+    if not newton.factor_is_usable or newton.system.refactor_cost == 0:
         return True
     if newton.residual == np.inf:  # one step closer, a new factor will be better
         return False
@@ -147,6 +147,9 @@ def polish_step(newton: NewtonState, residual: float) -> bool:
     packing, sizes = newton.packing, (splat(0.0), splat(0.0))
     if wants_new_factor(newton, residual):
         refactorise(newton)
+    # The step's own error is about the residual squared, and nothing is gained below the tolerance.
+    enough = _TOLERANCE / horizon_of(newton) / residual / 4
+    newton.system.reduction = min(max(residual, enough, 1e-4), 0.1)
     solve_scaled(newton.system, newton.step, newton.scale)
     newton.system.expect(0, horizon_of(newton), newton.step, newton.change)
     for slot in range(0, packing.n_slots, LANES):

@@ -1,49 +1,68 @@
-"""The flow system of a sparse model: compressed rows, and a Cholesky factor in a fill-reducing order."""
+"""The flow system of a sparse model: sliced rows, and a Cholesky factor in a fill-reducing order."""
 
 import numpy as np
 from scipy import sparse
 
-from occupancy.jit import Indices, Links, Vector, kernel
-from occupancy.mdp.dynamics import Dynamics, row_span
+from occupancy.jit import Const, Flags, Indices, Links, Vector, inline, kernel
+from occupancy.jit.lanes import LANES, load, store
+from occupancy.mdp.dynamics import Dynamics, count_entries, row_span
 from occupancy.solvers.newton.cholesky import Cholesky, factorise_gram, solve_in_place
 from occupancy.solvers.newton.packing import Packing, pair_of
+from occupancy.solvers.newton.slices import Slices, four_products
 from occupancy.solvers.newton.system import FlowSystem
 
 
 class SparseRows(FlowSystem):
-    """One row for each packed pair, holding the slots of its successors."""
+    """P by pairs and by successors. A layer that repeats the one before it shares its rows, which stay in cache."""
 
-    row_start: Indices
-    successor: Links
-    probability: Vector
+    original: Indices  # for each layer but the last, the first one like it
+    leaving: Slices  # columns count from the start of their layer
+    entering: Slices
 
     def __init__(self, packing: Packing, dynamics: Dynamics) -> None:
-        self.packing = packing
-        self.row_start = np.zeros(packing.n_pairs + 1, np.int64)
-        _copy_rows(self, dynamics, True)
-        np.cumsum(self.row_start, out=self.row_start)
-        self.successor = np.empty(self.row_start[-1], np.uint32)
-        self.probability = np.empty(self.row_start[-1])
-        _copy_rows(self, dynamics, False)
+        self.packing, self.original = packing, np.arange(len(dynamics.first_row))
+        self.n_entries = count_entries(dynamics, packing.slot_of >= 0)
+        listed = packing.slot_of >= 0
+        _drop_repeats(self, dynamics, listed)
+        pairs, slots, probabilities = _entries(packing, dynamics, listed)
+        first_slot = packing.layer_start[:-1].astype(np.uint32).repeat(packing.widths)
+        self.leaving = Slices(packing.n_pairs, pairs, slots - first_slot[slots], probabilities)
+        first_pairs = first_slot[pairs // packing.n_actions] * np.uint32(packing.n_actions)
+        self.entering = Slices(packing.n_slots, slots, pairs - first_pairs, probabilities)
 
     @kernel
     def expect(self, first: int, last: int, values: Vector, ahead: Vector) -> None:
-        starts, n_actions = self.packing.layer_start, self.packing.n_actions
-        row_start, successor, probability = self.row_start, self.successor, self.probability
-        for pair in range(starts[first] * n_actions, starts[last] * n_actions):
-            mean = 0.0
-            for entry in range(np.uint64(row_start[pair]), np.uint64(row_start[pair + 1])):
-                mean += probability[entry] * values[successor[entry]]
-            ahead[pair] = mean
+        for layer in range(first, last):
+            expect_layer(self, layer, values, ahead[self.packing.layer_start[layer] * self.packing.n_actions :])
 
     @kernel
     def spread(self, first: int, last: int, flow: Vector, inflow: Vector) -> None:
-        starts, n_actions = self.packing.layer_start, self.packing.n_actions
-        row_start, successor, probability = self.row_start, self.successor, self.probability
-        for pair in range(starts[first] * n_actions, starts[last] * n_actions):
-            mass = flow[pair]
-            for entry in range(np.uint64(row_start[pair]), np.uint64(row_start[pair + 1])):
-                inflow[successor[entry]] += probability[entry] * mass
+        for layer in range(first, last):
+            spread_layer(self, layer, flow[self.packing.layer_start[layer] * self.packing.n_actions :], inflow)
+
+
+@inline
+def expect_layer(system: SparseRows, layer: int, values: Vector, ahead: Vector) -> None:
+    """`expect` for one layer, whose pairs start `ahead`."""
+    starts, n_actions = system.packing.layer_start, system.packing.n_actions
+    count = (starts[layer + 1] - starts[layer]) * n_actions
+    if layer == len(system.original):
+        ahead[:count] = 0.0
+        return
+    start = starts[system.original[layer]]
+    leaving, following = system.leaving, values[starts[layer + 1] :]
+    for pair in range(0, count, LANES):
+        store(ahead, pair, four_products(leaving, start * n_actions + pair, following))
+
+
+@inline
+def spread_layer(system: SparseRows, layer: int, flow: Vector, inflow: Vector) -> None:
+    """`spread` for one layer, whose pairs start `flow`."""
+    if layer < len(system.original):
+        starts, entering = system.packing.layer_start, system.entering
+        shift = starts[layer + 1] - starts[system.original[layer] + 1]
+        for slot in range(starts[layer + 1], starts[layer + 2], LANES):
+            store(inflow, slot, load(inflow, slot) + four_products(entering, slot - shift, flow))
 
 
 class SparseSystem(SparseRows):
@@ -56,9 +75,10 @@ class SparseSystem(SparseRows):
         shape = (packing.n_pairs, packing.n_slots)
         pairs = packing.first_pair[:, None] + packing.stride[:, None] * np.arange(packing.n_actions)
         own = (np.ones(pairs.size), pairs.ravel(), np.arange(0, pairs.size + 1, packing.n_actions))
-        entering = sparse.csr_array((self.probability, self.successor, self.row_start), shape)
+        rows, columns, probabilities = _entries(packing, dynamics, packing.slot_of >= 0)
+        entering = sparse.csr_array((probabilities, (rows, columns)), shape)
         self.factor = Cholesky(sparse.csc_array(own, shape).tocsr() - entering)
-        passes = 2 * (len(self.successor) + len(self.factor.entry)) + 4 * packing.n_pairs
+        passes = 2 * (self.n_entries + len(self.factor.entry)) + 4 * packing.n_pairs
         self.refactor_cost = 3 + self.factor.work / passes / 4
         self.work = self.refactor_cost * passes
 
@@ -71,20 +91,45 @@ class SparseSystem(SparseRows):
         solve_in_place(self.factor, vector)
 
 
+@inline
+def _repeats(packing: Packing, dynamics: Dynamics, layer: int) -> bool:
+    """Whether a layer has the table of the one before it, between the same kept states."""
+    offsets = dynamics.offsets
+    if dynamics.first_row[layer] != dynamics.first_row[layer - 1]:
+        return False
+    width = offsets[layer] - offsets[layer - 1]
+    for state in range(offsets[layer], offsets[layer + 2]):
+        if (packing.slot_of[state] < 0) != (packing.slot_of[state - width] < 0):
+            return False
+    return offsets[layer + 2] - offsets[layer + 1] == width
+
+
 @kernel
-def _copy_rows(system: SparseRows, dynamics: Dynamics, count_only: bool) -> None:
-    packing, offsets = system.packing, dynamics.offsets
+def _drop_repeats(system: SparseRows, dynamics: Dynamics, listed: Flags) -> None:
+    for layer in range(1, len(system.original)):
+        if _repeats(system.packing, dynamics, layer):
+            system.original[layer] = system.original[layer - 1]
+            listed[dynamics.offsets[layer] : dynamics.offsets[layer + 1]] = False
+
+
+def _entries(packing: Packing, dynamics: Dynamics, listed: Flags) -> tuple[Links, Links, Vector]:
+    """The packed pair, the successor's slot and the probability of each step from a listed state."""
+    count = count_entries(dynamics, listed)
+    entries = np.empty(count, np.uint32), np.empty(count, np.uint32), np.empty(count)
+    _list_entries(packing, dynamics, listed, *entries)
+    return entries
+
+
+@kernel
+def _list_entries(
+    packing: Packing, dynamics: Dynamics, listed: Const[Flags], pairs: Links, slots: Links, probabilities: Vector
+) -> None:
+    offsets, at = dynamics.offsets, 0
     for layer in range(len(offsets) - 2):
         for state in range(offsets[layer], offsets[layer + 1]):
-            if packing.slot_of[state] < 0:
-                continue
-            for action in range(packing.n_actions):
-                pair = pair_of(packing, state, action)
+            for action in range(packing.n_actions if listed[state] else 0):
                 begin, end = row_span(dynamics, layer, state, action)
-                if count_only:
-                    system.row_start[pair + 1] = end - begin
-                    continue
                 for entry in range(begin, end):
-                    at = system.row_start[pair] + entry - begin
-                    system.successor[at] = packing.slot_of[offsets[layer + 1] + dynamics.successor[entry]]
-                    system.probability[at] = dynamics.probability[entry]
+                    pairs[at], probabilities[at] = pair_of(packing, state, action), dynamics.probability[entry]
+                    slots[at] = packing.slot_of[offsets[layer + 1] + dynamics.successor[entry]]
+                    at += 1

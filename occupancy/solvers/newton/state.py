@@ -95,6 +95,7 @@ class NewtonState(Struct):
         if isinstance(system, DenseSystem):
             self.is_dense, self.blocks = True, system
             self.allocate({"response": packing.n_pairs, "outflow": packing.n_slots, "compliance": packing.n_slots})
+        system.mass = self.inflow
         self.value, self.scratch = np.zeros((2, len(reachable))), np.zeros((3, packing.n_actions))
         self.max_iterations, self.budget = MAX_ITERATIONS, 1 + int(_WORK_BETWEEN_SIGNALS / system.work)
         reset(self)

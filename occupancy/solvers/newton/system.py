@@ -22,6 +22,9 @@ class FlowSystem(Struct):
     packing: Packing
     work: float  # the time of an iteration with a factorisation, in scalar multiply-adds
     refactor_cost: float  # the time of a factorisation, in iterations
+    # An iterative solve may stop once the worst imbalance, as a share of `mass`, has fallen by `reduction`.
+    mass: Vector
+    reduction: float
 
     @virtual
     def expect(self, first: int, last: int, values: Vector, ahead: Vector) -> None:
