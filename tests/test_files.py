@@ -56,8 +56,8 @@ def test_every_learner_continues_bit_for_bit_in_a_new_process(tmp_path):
 
 @pytest.mark.parametrize(
     "options",
-    [{"width": 24}, {"width": 150, "successors": 1}, {"width": 400, "successors": 1}],
-    ids=["dense", "sparse", "iterative"],
+    [{"width": 24}, {"width": 150, "successors": 1}],
+    ids=["dense", "sparse"],
 )
 @pytest.mark.parametrize("name", ["ht-ftrl-om", "ht-ftrl-uob"])
 def test_an_old_factor_is_rebuilt_exactly(tmp_path, name, options):

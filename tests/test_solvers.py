@@ -4,6 +4,7 @@ import sys
 import cvxpy as cp
 import numpy as np
 import pytest
+from hard_problems import errors
 from hypothesis import given
 from hypothesis import strategies as st
 from support import EXACT, dense_tables, exact_problem, plain_ftrl, random_model, relative_error
@@ -15,16 +16,29 @@ each_exact_case = pytest.mark.parametrize("case", EXACT, ids=[case["name"] for c
 ALL_SOLVERS = ["newton", "clarabel", "cvxpy"]
 
 
+PATHS = ["dense", "sparse", "last resort"]
+
+
+def take_path(path, monkeypatch):
+    monkeypatch.setattr(newton, "_DENSE_ADVANTAGE", 10**9 if path == "dense" else 0)
+    monkeypatch.setattr(newton, "_SMALL_PAIRS", 0)
+    if path == "last resort":
+        monkeypatch.setattr(newton, "SparseSystem", Factorising)
+
+
+class Factorising(newton.SparseSystem):
+    def solve(self, vector):
+        self.solve_directly(vector)
+
+
 def problem_of(env, alpha=1.45, eta=3.0):
     return oc.Problem(oc.Polytope(env.mdp), env.mean_loss, oc.Tsallis(alpha), eta)
 
 
 @each_exact_case
-@pytest.mark.parametrize(("advantage", "fill"), [(10**9, 0), (0, 0), (0, np.inf)], ids=["dense", "sparse", "iterative"])
-def test_newton_meets_the_exact_solutions(case, advantage, fill, monkeypatch):
-    monkeypatch.setattr(newton, "_DENSE_ADVANTAGE", advantage)
-    monkeypatch.setattr(newton, "_FILL_SHARE", fill)
-    monkeypatch.setattr(newton, "_SMALL_PAIRS", 0)
+@pytest.mark.parametrize("path", PATHS)
+def test_newton_meets_the_exact_solutions(case, path, monkeypatch):
+    take_path(path, monkeypatch)
     assert relative_error(oc.solve(exact_problem(case)).x, np.array(case["x"])) <= case["rtol"]
 
 
@@ -57,6 +71,35 @@ def test_wide_layers_agree_with_a_primal_method(width, successors):
     env = oc.make("random", 4, width=width, successors=successors)
     truth = plain_ftrl(dense_tables(env.mdp), env.mdp.initial, env.mean_loss, 1.45, 3.0)
     assert relative_error(oc.solve(problem_of(env)).x, truth) < 1e-9
+
+
+@pytest.mark.parametrize("seed", [153, 278, 566, 787, 883])
+def test_a_factor_takes_over_where_conjugate_gradients_lose_a_tiny_mass(seed, monkeypatch):
+    take_path("sparse", monkeypatch)
+    certified, distance, _, _ = errors(seed, False)
+    assert max(certified, distance) < 1e-9
+
+
+@pytest.mark.parametrize("reachable_at_once", [False, True])
+def test_layers_that_share_a_table_solve_as_if_they_did_not(reachable_at_once, monkeypatch):
+    take_path("sparse", monkeypatch)
+    ring, states = np.zeros((14, 2, 14)), np.arange(14)
+    ring[states, 0, (states + 1) % 14], ring[states, 1, states], ring[states, 1, (states + 5) % 14] = 1, 0.3, 0.7
+    tables = [ring] * 8 + [ring[:, ::-1].copy()] * 3 + [ring] * 2
+    mdp = oc.LayeredMDP(tables, None if reachable_at_once else np.eye(14)[3])
+    problem = oc.Problem(oc.Polytope(mdp), np.random.default_rng(0).random(mdp.layout.shape), oc.Tsallis(1.45), 3.0)
+    assert relative_error(oc.solve(problem).x, oc.solve(problem, "mpmath").x) < 1e-9
+
+
+@pytest.mark.parametrize("path", PATHS[:2])
+@pytest.mark.parametrize(("name", "horizon", "alpha"), [("riverswim", 120, 1.45), ("lock", 40, 1.1), ("random", 30, 2)])
+def test_every_iterate_of_a_run_is_exact(name, horizon, alpha, path, monkeypatch):
+    take_path(path, monkeypatch)
+    env = oc.make(name, horizon, oc.Pareto(alpha + 0.2, 0.2))
+    learner = oc.HTFTRLOM(env.mdp, alpha, env.sigma(alpha))
+    for stride in [1] * 60 + [37] * 30:
+        oc.run(learner, env, stride, progress=False)
+        assert oc.certify(learner.problem, learner.x, 1e-9)
 
 
 def test_layers_too_wide_to_factorise():

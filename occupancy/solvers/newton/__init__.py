@@ -15,15 +15,12 @@ from occupancy.polytope.regularisers import Regulariser
 from occupancy.solvers.newton.anchor import guess_levels
 from occupancy.solvers.newton.dense import DenseSystem, load_transitions
 from occupancy.solvers.newton.driver import Newton, publish
-from occupancy.solvers.newton.iterative import TYPICAL_ITERATIONS, IterativeSystem
 from occupancy.solvers.newton.packing import Packing, pack
 from occupancy.solvers.newton.sparse import SparseSystem
 from occupancy.solvers.newton.state import MAX_ITERATIONS, SEARCH, SOLVED, reset
 
-# A dense block does this many entries in the time that compressed rows do one.
-_DENSE_ADVANTAGE = 16
-# The work of a sparse factorisation that we must fear, as a share of the cube of each layer's width.
-_FILL_SHARE = 0.02
+# Dense blocks win until they hold this many times the entries of compressed rows.
+_DENSE_ADVANTAGE = 8
 _NO_GUESS = np.zeros((0, 0))
 
 # Setting up a workspace can cost more than a solve, so each model keeps its last one. Small models, which
@@ -38,15 +35,13 @@ def _idle_of_shape(*shape: object) -> list[Newton]:
 
 
 def workspace(mdp: LayeredMDP, regulariser: Regulariser) -> Newton:
-    """A solver for `mdp` with zero loss, dense, sparse or iterative as the model's structure suggests."""
+    """A solver for `mdp` with zero loss, dense or sparse as the model's structure suggests."""
     packing, link = Packing(mdp.layout, mdp.reachable), Link(regulariser)
     widths = packing.widths
     dense_entries = int(widths @ widths) + mdp.n_actions * int(widths[:-1] @ widths[1:])
     entries = count_entries(mdp.dynamics, mdp.reachable)
     if not _is_small(mdp) and dense_entries > _DENSE_ADVANTAGE * (entries + packing.n_pairs):
-        iterating = TYPICAL_ITERATIONS * 2 * (entries + packing.n_pairs)
-        kind = IterativeSystem if iterating < _FILL_SHARE * np.sum(widths**3.0) else SparseSystem
-        return Newton(mdp.dynamics, mdp.reachable, kind(packing, mdp.dynamics), link)
+        return Newton(mdp.dynamics, mdp.reachable, SparseSystem(packing, mdp.dynamics), link)
     system = DenseSystem(packing)
     load_transitions(system, mdp.dynamics)
     return Newton(mdp.dynamics, mdp.reachable, system, link)

@@ -13,7 +13,6 @@ from occupancy.solvers.newton.system import MAX_FACTOR_ENTRIES, check_factor_siz
 class Cholesky(Struct):
     """The factor L by columns, without its diagonal. Every index is a position in `order`."""
 
-    work: float  # multiply-adds in one factorisation
     order: Links
     # G, by rows and by columns. The product is formed one column at a time and never stored.
     term_start: Indices
@@ -41,7 +40,7 @@ class Cholesky(Struct):
         tree = _Elimination(gram, _minimum_degree(gram))
         n_entries = _walk_rows(tree, self, False)
         check_factor_size(n_entries)
-        self.work, self.order = float(np.square(tree.counts, dtype=float).sum()) / 2, tree.order.astype(np.uint32)
+        self.order = tree.order.astype(np.uint32)
         by_column = sparse.csc_array(terms)[:, tree.order]
         self.use_start, self.use_term, self.use_value = _parts(by_column)
         self.term_start, self.term_column, self.term_value = _parts(by_column.tocsr())

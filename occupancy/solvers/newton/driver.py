@@ -163,8 +163,8 @@ def publish(newton: Newton, x: Table, policy: Table) -> None:
     n_actions = np.uint64(x.shape[1])
     for state in range(np.uint64(len(x))):
         if newton.reachable[state]:
-            slot = np.uint64(packing.slot_of[state])
-            pair, step = np.uint64(packing.first_pair[slot]), np.uint64(packing.stride[slot])
+            own = np.uint64(packing.slot_of[state])
+            pair, step = np.uint64(packing.first_pair[own]), np.uint64(packing.stride[own])
             for action in range(n_actions):
                 x[state, action], policy[state, action] = flow[pair] * (1 / UNIT), shares[pair]
                 pair += step

@@ -18,8 +18,15 @@ from occupancy.jit.lanes import (
     worse,
     worst_of,
 )
-from occupancy.solvers.newton.state import UNIT_EXPONENT, NewtonState, copy, horizon_of, refactorise, take_logarithms
-from occupancy.solvers.newton.system import solve_scaled
+from occupancy.solvers.newton.state import (
+    UNIT_EXPONENT,
+    NewtonState,
+    copy,
+    horizon_of,
+    refactorise,
+    solve_for_step,
+    take_logarithms,
+)
 
 # The estimated relative error of x at which we stop. The promise is 1e-9.
 _TOLERANCE = 1e-10
@@ -70,6 +77,11 @@ def measure(newton: NewtonState) -> float:
 
 
 @inline
+def _is_near_rounding(newton: NewtonState, residual: float) -> bool:
+    return residual <= 8 * _EPSILON * (newton.most_elastic + 500)
+
+
+@inline
 def is_exact(newton: NewtonState, residual: float) -> bool:
     """Whether an imbalance of `residual` leaves x within the tolerance."""
     horizon = horizon_of(newton)
@@ -80,8 +92,8 @@ def is_exact(newton: NewtonState, residual: float) -> bool:
     if residual * amplification <= _TOLERANCE:
         return True
     # If a true Newton step gained nothing, what is left comes from rounding the slack and its logarithm.
-    is_small = residual <= 8 * _EPSILON * (newton.most_elastic + 500)
-    return is_small and newton.factor_steps == 1 and not newton.is_sweeping and residual >= newton.residual / 4
+    is_true_step = newton.factor_steps == 1 and not newton.is_sweeping
+    return is_true_step and _is_near_rounding(newton, residual) and residual >= newton.residual / 4
 
 
 @inline
@@ -149,8 +161,8 @@ def polish_step(newton: NewtonState, residual: float) -> bool:
         refactorise(newton)
     # The step's own error is about the residual squared, and nothing is gained below the tolerance.
     enough = _TOLERANCE / horizon_of(newton) / residual / 4
-    newton.system.reduction = min(max(residual, enough, 1e-4), 0.1)
-    solve_scaled(newton.system, newton.step, newton.scale)
+    loosest = 1e-3 if _is_near_rounding(newton, residual / 4) else 0.1  # there the step must count as a true one
+    solve_for_step(newton, min(max(residual, enough, 1e-4), loosest))
     newton.system.expect(0, horizon_of(newton), newton.step, newton.change)
     for slot in range(0, packing.n_slots, LANES):
         sizes = move_slack(newton, packing.first_pair[slot], packing.stride[slot], load(newton.step, slot), sizes)

@@ -32,13 +32,13 @@ from occupancy.solvers.newton.state import (
     copy,
     horizon_of,
     refactorise,
+    solve_for_step,
     take_logarithms,
 )
-from occupancy.solvers.newton.system import solve_scaled
 
 _LEVEL_FLOOR = 0.6
 _SHORTEST_STEP = 1e-4
-_REDUCTION, _CAREFUL_REDUCTION = 0.3, 1e-6
+_REDUCTION = 0.3
 
 
 class Searching(NewtonState):
@@ -101,8 +101,7 @@ def _find_direction(newton: NewtonState) -> None:
             pair = packing.first_pair[slot] + action * packing.stride[slot]
             store(surplus, pair, load(newton.flow, pair) * (0.0 - mismatch))
     newton.system.spread(0, horizon_of(newton), surplus, newton.step)
-    newton.system.reduction = _REDUCTION if newton.stalls == 0 else _CAREFUL_REDUCTION
-    solve_scaled(newton.system, newton.step, newton.scale)
+    solve_for_step(newton, _REDUCTION)
     copy(newton.slack, newton.previous)
 
 

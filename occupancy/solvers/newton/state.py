@@ -15,7 +15,7 @@ from occupancy.mdp.dynamics import Dynamics
 from occupancy.polytope.link import Link, elasticity_at, log_x_at, slack_at
 from occupancy.solvers.newton.dense import DenseSystem
 from occupancy.solvers.newton.packing import Packing
-from occupancy.solvers.newton.system import FlowSystem
+from occupancy.solvers.newton.system import FlowSystem, solve_scaled
 
 # Masses are held in units of 2 ** -900, which puts the unused upper half of float64's range to work.
 UNIT_EXPONENT = 900.0
@@ -25,7 +25,8 @@ _WEIGHT_RANGE = 1800.0
 NO_MASS = -1e300  # the logarithm of 0
 
 _WORK_BETWEEN_SIGNALS = 1e8  # about a tenth of a second
-MAX_ITERATIONS = 5000
+MAX_ITERATIONS, _MANY_ITERATIONS = 5000, 150
+_CAREFUL_REDUCTION = 1e-6
 SOLVED, FAILED, SEARCH, POLISH = range(4)
 
 _PAIR_ARRAYS = ("loss", "loss_error", "slack", "previous", "change", "flow", "weight", "elasticity")
@@ -95,7 +96,6 @@ class NewtonState(Struct):
         if isinstance(system, DenseSystem):
             self.is_dense, self.blocks = True, system
             self.allocate({"response": packing.n_pairs, "outflow": packing.n_slots, "compliance": packing.n_slots})
-        system.mass = self.inflow
         self.value, self.scratch = np.zeros((2, len(reachable))), np.zeros((3, packing.n_actions))
         self.max_iterations, self.budget = MAX_ITERATIONS, 1 + int(_WORK_BETWEEN_SIGNALS / system.work)
         reset(self)
@@ -184,6 +184,17 @@ def factorise_weights(newton: NewtonState) -> None:
         store(newton.root_weight, slot, root(own))
         store(newton.scale, slot, if_less(0.0, own, 1.0 / root(own), 0.0))
     newton.system.factorise(newton.weight, newton.scale)
+
+
+@inline
+def solve_for_step(newton: NewtonState, reduction: float) -> None:
+    """Turn the imbalance in `step` into a change of V that leaves at most `reduction` of it."""
+    system = newton.system
+    if not newton.is_dense:
+        copy(newton.inflow, system.mass)
+    system.reduction = reduction if newton.stalls == 0 else min(reduction, _CAREFUL_REDUCTION)
+    system.is_last_resort = newton.stalls > 1 or newton.iterations > _MANY_ITERATIONS
+    solve_scaled(system, newton.step, newton.scale)
 
 
 @inline

@@ -25,6 +25,7 @@ class FlowSystem(Struct):
     # An iterative solve may stop once the worst imbalance, as a share of `mass`, has fallen by `reduction`.
     mass: Vector
     reduction: float
+    is_last_resort: bool  # the solver is in trouble, so an exact solve is worth any time
 
     @virtual
     def expect(self, first: int, last: int, values: Vector, ahead: Vector) -> None:
