@@ -38,10 +38,9 @@ _SHORT_STEP = 1e-3  # its fifth power is below rounding
 @inline
 def set_flow(newton: NewtonState) -> None:
     """Set `flow` from the slack, and `inflow` to what starts at each state."""
-    flow = newton.flow
-    if newton.residual < np.inf and newton.step_size < _SHORT_STEP and newton.link.is_power:
+    flow, k = newton.flow, newton.link.exponent
+    if newton.residual < np.inf and newton.step_size < _SHORT_STEP and newton.link.is_power and k >= 1:
         # The last step left each slack's relative change d in `change`. This is the series of (1 + d) ** -k.
-        k = newton.link.exponent
         second = k * (k + 1) / 2
         third = -second * (k + 2) / 3
         fourth = -third * (k + 3) / 4
