@@ -149,6 +149,9 @@ def walk_policy(dynamics: Dynamics, policy: Const[Table], loss: Const[Table], wa
                     for at in range(0, next_width - LANES + 1, LANES):
                         store(ahead, at, fma(load(probability, begin), flow, load(ahead, at)))
                         begin += LANES
+                    for entry in range(begin, end):
+                        ahead[next_width - end + entry] += flow * probability[entry]
+                    continue
                 for entry in range(np.uint64(begin), np.uint64(end)):
                     before = ahead[successor[entry]]
                     ahead[successor[entry]] = after = before + flow * probability[entry]

@@ -11,16 +11,19 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from occupancy.errors import SolverError, one_of, whole
-from occupancy.jit import Const, Indices, Struct, Table, Vector, kernel
+from occupancy.jit import Const, Indices, Struct, Table, Vector, inline, kernel
+from occupancy.jit.lanes import padded
+from occupancy.jit.sorting import rank_indices
 from occupancy.mdp.layered import checked_policy
 from occupancy.mdp.layout import Layout
 from occupancy.polytope.confidence import ConfidenceSet
 from occupancy.polytope.polytope import Polytope
-from occupancy.solvers.optimism import RowSets, least_expectations, row_sets
+from occupancy.solvers.optimism import RowSets, least_expectations, pour_in_order, row_sets
 
 BoundSolver = str | Callable[[ConfidenceSet, Table], ArrayLike]
 # Targets that share one pass over a layer while it is in the cache.
 _BATCH = 32
+_MOST_RANKED = 200
 
 
 class Reach(Struct):
@@ -30,10 +33,23 @@ class Reach(Struct):
     offsets: Indices
     initial: Vector
     chance: Table  # of reaching each target, from each state of the current layer
+    scratch: Table
 
     def __init__(self, layout: Layout, sets: RowSets) -> None:
         self.sets, self.offsets, self.initial = sets, layout.offsets, layout.initial
-        self.chance = np.zeros((_BATCH, max(layout.widths)))
+        self.chance, self.scratch = (np.zeros((rows, padded(max(layout.widths)))) for rows in (_BATCH, 2))
+
+
+@inline
+def _least_expectations(reach: Reach, layer: int, values: Vector) -> None:
+    """Each target ranks the states anew, so the last order is no help in sorting."""
+    sets = reach.sets
+    order = sets.order[sets.first_column[layer] : sets.first_column[layer + 1]]
+    if len(order) <= _MOST_RANKED:
+        rank_indices(order, values, reach.scratch)
+        pour_in_order(sets, layer, values)
+    else:
+        least_expectations(sets, layer, values)
 
 
 @kernel
@@ -47,7 +63,7 @@ def extreme_visits(reach: Reach, policy: Const[Table], targets: Const[Indices], 
             for index in range(len(batch)):
                 values = chance[index]
                 if batch[index] >= start + width:
-                    least_expectations(reach.sets, layer, values)
+                    _least_expectations(reach, layer, values)
                     for state in range(np.uint64(width)):
                         value, row = 0.0, policy[start + np.int64(state)]
                         for action in range(np.uint64(n_actions)):

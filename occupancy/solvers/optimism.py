@@ -131,26 +131,58 @@ def _fill(
         sets.spare[sets.first_row[table] + row] = max(spare, 0.0)
 
 
-@inline
-def _pour(lower: Vector, room: Vector, at: int, value: float, remaining: Lanes, least: Lanes) -> tuple[Lanes, Lanes]:
-    poured = smaller(load(room, at), remaining)
-    return remaining - poured, fma(load(lower, at) + poured if len(lower) else poured, value, least)
-
-
 @kernel
 def least_expectations(sets: RowSets, table: int, values: Const[Vector]) -> None:
     """Set sets.least[row] to the minimum of p . values over the row's set, for every row of a table."""
+    sort_indices(sets.order[sets.first_column[table] : sets.first_column[table + 1]], values)
+    pour_in_order(sets, table, values)
+
+
+@inline
+def _pour(sets: RowSets, has_lower: bool, at: int, value: float, sums: tuple[Lanes, Lanes]) -> tuple[Lanes, Lanes]:
+    remaining, least = sums
+    poured = smaller(load(sets.room, at), remaining)
+    return remaining - poured, fma(load(sets.lower, at) + poured if has_lower else poured, value, least)
+
+
+@inline
+def _pour_four(
+    sets: RowSets, has_lower: bool, height: int, starts: Indices, four: Indices, values: Const[Vector]
+) -> None:
+    """Four whole columns at a time save most loads and stores of the running sums."""
+    remaining, least = sets.remaining, sets.least
+    a, b, c, d = starts[four[0]], starts[four[1]], starts[four[2]], starts[four[3]]
+    prices = values[four[0]], values[four[1]], values[four[2]], values[four[3]]
+    for row in range(0, height, LANES):
+        sums = _pour(sets, has_lower, a + row, prices[0], (load(remaining, row), load(least, row)))
+        sums = _pour(sets, has_lower, b + row, prices[1], sums)
+        sums = _pour(sets, has_lower, c + row, prices[2], sums)
+        sums = _pour(sets, has_lower, d + row, prices[3], sums)
+        store(remaining, row, sums[0])
+        store(least, row, sums[1])
+
+
+@inline
+def _are_whole(lengths: Indices, four: Indices) -> bool:
+    return len(four) == 4 and lengths[four[0]] == lengths[four[1]] == lengths[four[2]] == lengths[four[3]] == WHOLE
+
+
+@kernel
+def pour_in_order(sets: RowSets, table: int, values: Const[Vector]) -> None:
+    """`least_expectations`, once the table's order is that of `values`."""
     first_row, first_column = sets.first_row[table], sets.first_column[table]
-    height, order = (sets.first_row[table + 1] - first_row, sets.order[first_column : sets.first_column[table + 1]])
+    order = sets.order[first_column : sets.first_column[table + 1]]
+    height = sets.first_row[table + 1] - first_row
     starts, lengths = sets.column_start[first_column:], sets.column_length[first_column:]
-    remaining, least, entry_row, lower, room = (sets.remaining, sets.least, sets.entry_row, sets.lower, sets.room)
-    sort_indices(order, values)
+    remaining, least, entry_row, lower, room = sets.remaining, sets.least, sets.entry_row, sets.lower, sets.room
     for row in range(0, height, LANES):
         store(remaining, row, load(sets.spare, first_row + row))
         store(least, row, load(sets.free, first_row + row) * splat(values[order[0]]))
-    rank = 0
-    while rank < len(order):
-        column, following = order[rank], order[min(rank + 1, len(order) - 1)]
+    rank, end = 0, len(order)
+    while end > 0 and values[order[end - 1]] == 0:  # what is poured last, and costs nothing, changes nothing
+        end -= 1
+    while rank < end:
+        column, four = order[rank], order[rank : rank + 4]
         start, value = starts[column], values[column]
         rank += 1
         if lengths[column] != WHOLE:
@@ -159,14 +191,14 @@ def least_expectations(sets: RowSets, table: int, values: Const[Vector]) -> None
                 poured = min(room[at], remaining[place])
                 remaining[place] -= poured
                 least[place] += (lower[at] + poured) * value
-            continue
-        # Two whole columns at a time halve the loads and stores of the running sums.
-        next_start, next_value = starts[following], values[following]
-        paired = following != column and lengths[following] == WHOLE
-        rank += paired
-        for row in range(0, height, LANES):
-            left, sums = _pour(lower, room, start + row, value, load(remaining, row), load(least, row))
-            if paired:
-                left, sums = _pour(lower, room, next_start + row, next_value, left, sums)
-            store(remaining, row, left)
-            store(least, row, sums)
+        elif _are_whole(lengths, four):
+            rank += 3
+            if len(lower):  # a constant, so that the loop has no test in it
+                _pour_four(sets, True, height, starts, four, values)
+            else:
+                _pour_four(sets, False, height, starts, four, values)
+        else:
+            for row in range(0, height, LANES):
+                left, sums = _pour(sets, len(lower) > 0, start + row, value, (load(remaining, row), load(least, row)))
+                store(remaining, row, left)
+                store(least, row, sums)
