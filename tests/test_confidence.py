@@ -32,6 +32,20 @@ def test_comp_uob_equals_the_linear_programs_and_brackets_the_truth(seed, width,
         np.testing.assert_allclose(upper, x, atol=1e-14)
 
 
+@pytest.mark.parametrize("width", [9, 23, 203])
+@pytest.mark.parametrize("tied", [False, True])
+def test_comp_uob_on_wide_dense_layers(width, tied):
+    rng = np.random.default_rng(width)
+    middle = rng.dirichlet(np.ones(3), (3 if tied else width, 2))[np.arange(width) % (3 if tied else width)]
+    mdp = oc.LayeredMDP([rng.dirichlet(np.ones(width), (2, 2)), middle])
+    box, policy = box_around(mdp, 0, 0.5 / width), mdp.layout.uniform_policy()
+    if tied:
+        box = oc.ConfidenceSet(*([table * factor for table in dense_tables(mdp)] for factor in (0.6, 1.5)))
+    states = [3, width + 2, width + 4]
+    for bound in (oc.upper_occupancy, oc.lower_occupancy):
+        np.testing.assert_allclose(bound(box, policy, states=states), bound(box, policy, "cvxpy", states), atol=1e-9)
+
+
 def test_the_whole_simplex_lets_every_state_be_certain():
     box = oc.ConfidenceSet([np.zeros((3, 2, 3))] * 2, [np.ones((3, 2, 3))] * 2)
     np.testing.assert_allclose(oc.upper_occupancy(box, np.full((9, 2), 0.5))[3:], 0.5)

@@ -32,8 +32,14 @@ class Learner:
         changes = (f"{name}={self.settings[name]}" for name in self.overrides)
         return f"{self.name} ({', '.join((self.preset, *changes))})"
 
-    def adopt_seed(self, seed: int) -> None:
-        """Told by `run`. A learner that draws random numbers of its own keys them on this."""
+    @property
+    def has_iterates(self) -> bool:
+        """Whether it has an `x`. Reading `x` to find out would start a solve."""
+        return hasattr(type(self), "x")
+
+    def adopt_seed(self, seed: int) -> dict[str, int]:
+        """Told by `run`. A learner that keys draws of its own on it returns the settings that would repeat them."""
+        return {}
 
     def diagnostics(self) -> dict[str, float]:
         """Counters that describe the learning so far."""

@@ -115,9 +115,11 @@ class _Sampling(Learner):
         posterior.stream, posterior.teleport = Stream(common["seed"] or 0, _OWN_DRAWS), _TELEPORT * continuing
         return posterior
 
-    def adopt_seed(self, seed: int) -> None:
-        if self.settings["seed"] is None:
-            self.core.beliefs.stream.seed = Stream(seed, _OWN_DRAWS).seed
+    def adopt_seed(self, seed: int) -> dict[str, int]:
+        if self.settings["seed"] is not None:
+            return {}
+        self.core.beliefs.stream.seed = Stream(seed, _OWN_DRAWS).seed
+        return {"seed": seed}
 
 
 class PSRL(_Sampling, ContinuingPlanner):

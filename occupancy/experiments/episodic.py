@@ -28,7 +28,7 @@ class EpisodicMatch(Struct):
         self.believed = (told or mdp).dynamics
         self.check_steps = told is not None and not told.same_as(mdp)
         self.use_occupancy = learner.has_exact_occupancy and not self.check_steps
-        self.evaluated_version, self.has_iterates = -1, hasattr(type(learner), "x")
+        self.evaluated_version, self.has_iterates = -1, learner.has_iterates
 
     def play(self, report: Report, stop: int) -> None:
         """Play until the learner has seen `stop` episodes."""

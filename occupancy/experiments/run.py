@@ -65,7 +65,7 @@ def run(
     pairs = learner.layout.available.size if record == "iterates" and unit == "episode" else 0
     report = Report(start, count, times, learner.layout.horizon if record else 0, pairs)
     simulator = _open_accounts(learner, env, seed, start)
-    learner.adopt_seed(seed)
+    adopted = learner.adopt_seed(seed)
     match = EpisodicMatch(learner, env.mdp, simulator) if unit == "episode" else ContinuingMatch(learner, simulator)
     match.play(report, start)  # loads or compiles the loop, off the clock
     began, done, chunk = time.perf_counter(), 0, 1
@@ -91,17 +91,15 @@ def run(
         time.perf_counter() - began,
         learner.diagnostics(),
         {"learner": {name: encode_setting(value) for name, value in learner.settings.items()}, "versions": versions()},
-        _trace(learner, report, seed) if record else None,
+        _trace(learner, report, adopted) if record else None,
     )
 
 
-def _trace(learner: Any, report: Report, seed: int) -> Trace:
+def _trace(learner: Any, report: Report, adopted: dict[str, int]) -> Trace:
     tables = report.iterates.reshape(-1, *learner.layout.shape) if report.iterates.size else None
-    iterates, policies = (tables, None) if hasattr(type(learner), "x") else (None, tables)
+    iterates, policies = (tables, None) if learner.has_iterates else (None, tables)
     trace = Trace(learner, report.states, report.actions, report.losses, iterates, policies, report.start)
-    settings = trace.description["learner"]["settings"]
-    if settings.get("seed", 0) is None:  # it drew with the run's seed, which a replay has to know
-        settings["seed"] = seed
+    trace.description["learner"]["settings"].update(adopted)
     return trace
 
 

@@ -114,7 +114,7 @@ def verify(trace: Trace, tol: float = 1e-6, atol: float = 0.0, **settings: Any) 
     learner = _reference(Fields("trace", trace.description), settings)
     if isinstance(learner, ContinuingLearner):
         return _verify_steps(trace, learner)
-    if trace.iterates is not None and not hasattr(type(learner), "x"):
+    if trace.iterates is not None and not learner.has_iterates:
         raise ValueError(f"{learner.name} has no iterates; log its policies instead")
     largest = 0.0
     for index, (states, actions, losses) in enumerate(trace.trajectories):
