@@ -4,25 +4,33 @@ import resource
 import subprocess
 import sys
 import tempfile
+import time
 import tracemalloc
 
-from timing import main, median_seconds, seconds, table
+from timing import main, seconds, table
 
 # isort: split
 import gymnasium
+import numpy as np
 
 import occupancy as oc
 
 MODELS = {
     "dense, width 20": lambda horizon: oc.make("random", horizon, width=20, actions=4, seed=4001),
     "RiverSwim-6": lambda horizon: oc.make("riverswim", horizon),
+    "sparse, width 200": lambda horizon: oc.make("random", horizon, width=200, actions=4, successors=3, seed=4001),
+    "FrozenLake8x8": lambda horizon: oc.from_gymnasium(gymnasium.make("FrozenLake8x8-v1"), horizon),
     "rainy Taxi": lambda horizon: oc.from_gymnasium(gymnasium.make("Taxi-v4", is_rainy=True), horizon),
 }
 
 
 def build_and_solve(name, horizon):
+    """The seconds of both, those of the solve alone, and its iterations."""
+    began = time.perf_counter()
     env = MODELS[name](horizon)
-    return oc.solve(oc.Problem(oc.Polytope(env.mdp), env.mean_loss, oc.Tsallis(1.45), 3.0)).iterations
+    built = time.perf_counter()
+    iterations = oc.solve(oc.Problem(oc.Polytope(env.mdp), env.mean_loss, oc.Tsallis(1.45), 3.0)).iterations
+    return time.perf_counter() - began, time.perf_counter() - built, iterations
 
 
 def taxi():
@@ -35,36 +43,32 @@ def taxi():
 
 
 def horizons():
-    def measure(name, horizon):
-        taken = median_seconds(lambda: build_and_solve(name, horizon), 3 if horizon < 1000 else 1)
+    def peak(name, horizon):
         tracemalloc.start()
-        iterations = build_and_solve(name, horizon)
-        peak = tracemalloc.get_traced_memory()[1] / 2**20
+        build_and_solve(name, horizon)
+        most = tracemalloc.get_traced_memory()[1] / 2**20
         tracemalloc.stop()
-        return taken, peak, iterations
+        return most
 
     def row(name, horizon):
-        short, long = measure(name, horizon), measure(name, 10 * horizon)
-        return (
-            name,
-            f"{horizon} to {10 * horizon}",
-            long[0],
-            long[0] / short[0],
-            long[1],
-            long[1] / short[1],
-            f"{short[2]} to {long[2]}",
-        )
+        pairs = [[build_and_solve(name, each) for each in (horizon, 10 * horizon)] for _ in range(9)]
+        short, long = np.median(pairs, axis=0)
+        small, large = peak(name, horizon), peak(name, 10 * horizon)
+        times = long[0], long[0] / short[0], long[1] / short[1]
+        return name, f"{horizon} to {10 * horizon}", *times, large, large / small, f"{short[2]:.0f} to {long[2]:.0f}"
 
     cases = (
         ("dense, width 20", 20),
         ("dense, width 20", 200),
         ("RiverSwim-6", 200),
+        ("sparse, width 200", 30),
+        ("FrozenLake8x8", 100),
         ("rainy Taxi", 20),
         ("rainy Taxi", 100),
     )
     table(
         "Ten times the horizon, to build and solve",
-        ("model", "H", "s", "times", "MiB", "times", "iterations"),
+        ("model", "H", "s", "times", "the solve alone, times", "MiB", "times", "iterations"),
         (row(*case) for case in cases),
     )
 

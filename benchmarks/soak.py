@@ -1,4 +1,7 @@
-"""Exactness at length:  python benchmarks/soak.py [problems] [drift]"""
+"""Exactness at length:  python benchmarks/soak.py [problems] [sparse] [drift]"""
+
+from contextlib import nullcontext
+from unittest.mock import patch
 
 from timing import main, table
 
@@ -8,25 +11,35 @@ import numpy as np
 from hard_problems import distance, errors
 
 import occupancy as oc
+from occupancy.solvers import newton
 
-FIRST_SEED, PROBLEMS, REFERENCE_EVERY = 2_000_000, 100_000, 200
+FIRST_SEED, PROBLEMS, REFERENCE_EVERY = 3_000_000, 100_000, 200
 
 
-def attempt(seed):
+def attempt(seed, as_sparse):
+    """These models are narrow, so they reach the sparse solver only if it is forced on them."""
+    forced = patch.multiple(newton, _DENSE_ADVANTAGE=0, _SMALL_PAIRS=0) if as_sparse else nullcontext()
     try:
-        return errors(seed, seed % REFERENCE_EVERY == 0)
+        with forced:
+            return errors(seed, seed % REFERENCE_EVERY == 0)
     except oc.SolverError as error:
         print(f"seed {seed}: {error}", flush=True)
         return (np.inf,) * 4
 
 
-def problems():
-    found = np.array(joblib.Parallel(-1)(joblib.delayed(attempt)(FIRST_SEED + index) for index in range(PROBLEMS)))
+def problems(as_sparse=False):
+    jobs = (joblib.delayed(attempt)(FIRST_SEED + index, as_sparse) for index in range(PROBLEMS))
+    found = np.array(joblib.Parallel(-1)(jobs))
     names = ("certificate's error", "cold against warm", f"against mpmath (every {REFERENCE_EVERY}th)", "iterations")
     rows = [
         (name, f"{column.max():.2g}", FIRST_SEED + column.argmax()) for name, column in zip(names, found.T, strict=True)
     ]
-    table(f"{PROBLEMS:,} hard problems: {np.isinf(found[:, 0]).sum()} failures", ("measure", "worst", "at seed"), rows)
+    title = f"{PROBLEMS:,} hard problems{' as sparse models' * as_sparse}: {np.isinf(found[:, 0]).sum()} failures"
+    table(title, ("measure", "worst", "at seed"), rows)
+
+
+def sparse():
+    problems(as_sparse=True)
 
 
 def drift():
@@ -41,4 +54,4 @@ def drift():
 
 
 if __name__ == "__main__":
-    main([problems, drift])
+    main([problems, sparse, drift])
