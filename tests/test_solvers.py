@@ -2,6 +2,7 @@ import subprocess
 import sys
 
 import cvxpy as cp
+import gymnasium
 import numpy as np
 import pytest
 from hard_problems import errors
@@ -131,6 +132,15 @@ def test_a_warm_start_changes_only_the_work():
     for start in (np.zeros((30, 3)), np.full((30, 3), np.nan), -cold.x, cold.x * 1e-200, cold.x * 1e200):
         assert relative_error(oc.solve(problem, warm_start=start).x, cold.x) < 1e-9
     assert np.array_equal(oc.solve(problem).x, cold.x)
+
+
+@pytest.mark.parametrize(("name", "horizon"), [("CliffWalking-v1", 300), ("Taxi-v4", 200)])
+def test_a_long_horizon_with_a_sharp_policy_takes_few_iterations(name, horizon):
+    env = oc.from_gymnasium(gymnasium.make(name), horizon)
+    problem = oc.Problem(oc.Polytope(env.mdp), env.mean_loss, oc.Tsallis(1.45), 30.0)
+    solution = oc.solve(problem)
+    assert solution.iterations <= 30
+    assert oc.certify(problem, solution, 1e-9).ok
 
 
 @pytest.mark.parametrize("solver", ALL_SOLVERS)

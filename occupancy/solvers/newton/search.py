@@ -36,9 +36,14 @@ from occupancy.solvers.newton.state import (
     take_logarithms,
 )
 
-_LEVEL_FLOOR = 0.6
+# The factors by which a state's least slack may change in a step. Over a long horizon the first mismatches are
+# hundreds of bits, and a step that answered them in full would turn the whole policy around. The ceiling lifts
+# with every iteration, since some slacks do have many orders of magnitude to climb.
+_LEVEL_FLOOR, _LEVEL_CEILING, _CEILING_GROWTH = 0.6, 4.0, 1.1
+# A floor that binds passes the rest of the move back a layer. It must not pile up in states that are too heavy already.
+_HEAVY_FLOOR = 0.9
 _SHORTEST_STEP = 1e-4
-_REDUCTION = 0.3
+_REDUCTION = 0.15
 
 
 class Searching(NewtonState):
@@ -91,11 +96,14 @@ class Searching(NewtonState):
 
 @inline
 def _find_direction(newton: NewtonState) -> None:
-    """Set `step` to Newton's change of V."""
-    packing, surplus = newton.packing, newton.change
+    """Set `step` to Newton's change of V, and each state's `floor`."""
+    packing, surplus, elasticity = newton.packing, newton.change, newton.most_elastic
+    most_gain = (1 - _LEVEL_FLOOR) * elasticity  # other states must not count on more than the floor allows
     refactorise(newton)
     for slot in range(0, packing.n_slots, LANES):
-        mismatch = load(newton.mismatch, slot) * math.log(2.0)
+        mismatch = smaller(load(newton.mismatch, slot) * math.log(2.0), splat(most_gain))
+        floor = fma(mismatch, -_LEVEL_FLOOR / elasticity, _LEVEL_FLOOR)
+        store(newton.floor, slot, smaller(larger(floor, splat(_LEVEL_FLOOR)), splat(_HEAVY_FLOOR)))
         store(newton.step, slot, load(newton.inflow, slot) * mismatch)
         for action in range(packing.n_actions):
             pair = packing.first_pair[slot] + action * packing.stride[slot]
@@ -109,10 +117,10 @@ def _find_direction(newton: NewtonState) -> None:
 def _try_step(newton: NewtonState, length: float) -> float:
     """Move `length` of the way along `step`, and return the largest factor by which a slack shrank.
 
-    A state whose least slack would fall too far raises its V less, and the layers before it see that.
+    A state whose least slack would move too far holds it back by its V, and the layers before it see that.
     """
     packing, previous, change, taken = newton.packing, newton.previous, newton.change, newton.level
-    shrinkage = splat(1.0)
+    shrinkage, ceiling = splat(1.0), _LEVEL_CEILING * _CEILING_GROWTH ** (newton.iterations - 1)
     for layer in range(horizon_of(newton) - 1, -1, -1):
         newton.system.expect(layer, layer + 1, taken, change)
         for slot in range(packing.layer_start[layer], packing.layer_start[layer + 1], LANES):
@@ -122,7 +130,8 @@ def _try_step(newton: NewtonState, length: float) -> float:
                 pair = first + action * stride
                 old_level = smaller(load(previous, pair), old_level)
                 least = smaller(load(previous, pair) + load(change, pair), least)
-            level = larger(least - load(newton.step, slot) * length, old_level * _LEVEL_FLOOR)
+            level = larger(least - load(newton.step, slot) * length, old_level * load(newton.floor, slot))
+            level = smaller(level, old_level * ceiling)
             store(taken, slot, if_less(least, np.inf, least - level, 0.0))
             for action in range(packing.n_actions):
                 pair = first + action * stride

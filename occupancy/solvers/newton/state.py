@@ -30,7 +30,7 @@ _CAREFUL_REDUCTION = 1e-6
 SOLVED, FAILED, SEARCH, POLISH = range(4)
 
 _PAIR_ARRAYS = ("loss", "loss_error", "slack", "previous", "change", "flow", "weight", "elasticity")
-_SLOT_ARRAYS = ("source", "inflow", "step", "scale", "level", "mismatch", "root_weight")
+_SLOT_ARRAYS = ("source", "inflow", "step", "scale", "level", "floor", "mismatch", "root_weight")
 
 
 class NewtonState(Struct):
@@ -61,6 +61,7 @@ class NewtonState(Struct):
     step: Vector
     scale: Vector
     level: Vector  # each state's least slack
+    floor: Vector  # the share of its level that a state keeps in this step of the search
     mismatch: Vector
     root_weight: Vector  # 1 / scale
     response: Vector  # the weights at the current flow
