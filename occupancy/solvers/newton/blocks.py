@@ -20,14 +20,13 @@ def place(row: int, column: int, columns: int) -> int:
 
 
 @inline
-def tile_at(matrix: Vector, at: int) -> Tile:
+def _tile_at(matrix: Vector, at: int) -> Tile:
     """The four rows of a tile."""
     return load(matrix, at), load(matrix, at + LANES), load(matrix, at + 2 * LANES), load(matrix, at + 3 * LANES)
 
 
 @inline
-def store_tile(matrix: Vector, at: int, tile: Tile) -> None:
-    """The reverse of `tile_at`."""
+def _store_tile(matrix: Vector, at: int, tile: Tile) -> None:
     store(matrix, at, tile[0])
     store(matrix, at + LANES, tile[1])
     store(matrix, at + 2 * LANES, tile[2])
@@ -59,7 +58,7 @@ def four_dots(matrix: Operand, columns: int, vector: Operand) -> Lanes:
     """The products of one row of tiles with a vector."""
     sums = splat(0.0), splat(0.0), splat(0.0), splat(0.0)
     for column in range(0, columns, LANES):
-        sums = _add_outer(sums, tile_at(matrix[0], matrix[1] + column * LANES), load(vector[0], vector[1] + column))
+        sums = _add_outer(sums, _tile_at(matrix[0], matrix[1] + column * LANES), load(vector[0], vector[1] + column))
     return totals(sums[0], sums[1], sums[2], sums[3])
 
 
@@ -70,7 +69,7 @@ def add_rows(out: Operand, matrix: Operand, rows: int, columns: int, factors: Op
     for row in range(factors[1], factors[1] + rows, LANES):
         four = _four_numbers(factors[0], row)
         for column in range(out[1], out[1] + columns, LANES):
-            store(out[0], column, load(out[0], column) + _combine(four, tile_at(entries, at)))
+            store(out[0], column, load(out[0], column) + _combine(four, _tile_at(entries, at)))
             at += TILE
 
 
@@ -85,15 +84,15 @@ def add_product(
             at = out[1] + row * columns + column * LANES
             # Eight sums in flight hide the latency of a multiply-add. An odd last tile is done twice.
             beside = TILE if column + LANES < stop else 0
-            first, second = tile_at(out[0], at), tile_at(out[0], at + beside)
+            first, second = _tile_at(out[0], at), _tile_at(out[0], at + beside)
             for level in range(0, depth, LANES):
                 one, other = left[1] + level * rows + row * LANES, right[1] + level * columns + column * LANES
                 for line in range(0, TILE, LANES):
                     factors = _four_numbers(left[0], one + line)
                     first = _add_outer(first, factors, load(right[0], other + line))
                     second = _add_outer(second, factors, load(right[0], other + line + beside))
-            store_tile(out[0], at, first)
-            store_tile(out[0], at + beside, second)
+            _store_tile(out[0], at, first)
+            _store_tile(out[0], at + beside, second)
 
 
 @kernel
@@ -121,5 +120,5 @@ def invert(operand: Operand, size: int) -> None:
                 store(matrix, row + corner, splat(0.0))
                 for tile in range(0, size * LANES, TILE):
                     store(
-                        matrix, row + tile, load(matrix, row + tile) - _combine(factors, tile_at(matrix, panel + tile))
+                        matrix, row + tile, load(matrix, row + tile) - _combine(factors, _tile_at(matrix, panel + tile))
                     )

@@ -27,11 +27,11 @@ from occupancy.solvers.newton.state import (
     solve_for_step,
     take_logarithms,
 )
+from occupancy.solvers.newton.system import TINY
 
 # The estimated relative error of x at which we stop. The promise is 1e-9.
 _TOLERANCE = 1e-10
 _EPSILON = 2.0**-52
-TINY = 1e-300
 _SHORT_STEP = 1e-3  # its fifth power is below rounding
 
 

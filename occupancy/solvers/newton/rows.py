@@ -21,8 +21,8 @@ class SparseRows(FlowSystem):
 
     def __init__(self, packing: Packing, dynamics: Dynamics) -> None:
         self.packing, self.original = packing, np.arange(len(dynamics.first_row))
-        self.n_entries = count_entries(dynamics, packing.slot_of >= 0)
         listed = packing.slot_of >= 0
+        self.n_entries = count_entries(dynamics, listed)
         _drop_repeats(self, dynamics, listed)
         pairs, slots, probabilities = _entries(packing, dynamics, listed)
         first_slot = packing.layer_start[:-1].astype(np.uint32).repeat(packing.widths)

@@ -14,12 +14,12 @@ from occupancy.mdp.dynamics import Dynamics
 from occupancy.solvers.newton.cholesky import Cholesky, factorise_gram, solve_in_place
 from occupancy.solvers.newton.packing import Packing
 from occupancy.solvers.newton.rows import SparseRows, expect_layer, hessian_factor, spread_layer
+from occupancy.solvers.newton.system import TINY
 
 _TYPICAL_ITERATIONS = 20
 # A factor is the last resort if the cubes of the layers' widths sum to less than this.
 _MOST_CUBES = 1e12
 _MOST_GROWTH = 1e4  # of the worst imbalance; what it gains on the way returns as rounding error
-_TINY = 1e-300
 
 
 class SparseSystem(SparseRows):
@@ -38,9 +38,7 @@ class SparseSystem(SparseRows):
 
     def __init__(self, packing: Packing, dynamics: Dynamics) -> None:
         super().__init__(packing, dynamics)
-        on_slots = dict.fromkeys(
-            ("scale", "mass", "residual", "direction", "rise", "product", "solution"), packing.n_slots
-        )
+        on_slots = dict.fromkeys(("scale", "residual", "direction", "rise", "product", "solution"), packing.n_slots)
         self.allocate(on_slots | {"weight": packing.n_pairs, "moved": int(packing.widths.max()) * packing.n_actions})
         self._dynamics = dynamics
         self._factor: Cholesky | None = None
@@ -111,7 +109,7 @@ def _lower_residual(system: SparseSystem, length: float) -> tuple[float, float]:
         store(system.product, slot, splat(0.0))
         scaled = residual * load(system.scale, slot)
         energy = fma(scaled, scaled, energy)
-        worst = worse(magnitude(residual / (load(system.mass, slot) + _TINY)), worst)
+        worst = worse(magnitude(residual / (load(system.mass, slot) + TINY)), worst)
     return total(energy), worst_of(worst)
 
 

@@ -94,6 +94,7 @@ class NewtonState(Struct):
         self.dynamics, self.reachable, self.system, self.link = dynamics, reachable, system, link
         self.packing = packing = system.packing
         self.allocate(dict.fromkeys(_PAIR_ARRAYS, packing.n_pairs) | dict.fromkeys(_SLOT_ARRAYS, packing.n_slots))
+        system.mass = self.inflow
         if isinstance(system, DenseSystem):
             self.is_dense, self.blocks = True, system
             self.allocate({"response": packing.n_pairs, "outflow": packing.n_slots, "compliance": packing.n_slots})
@@ -182,8 +183,9 @@ def factorise_weights(newton: NewtonState) -> None:
         own = splat(0.0)
         for action in range(packing.n_actions):
             own += load(newton.weight, packing.first_pair[slot] + action * packing.stride[slot])
-        store(newton.root_weight, slot, root(own))
-        store(newton.scale, slot, if_less(0.0, own, 1.0 / root(own), 0.0))
+        root_weight = root(own)
+        store(newton.root_weight, slot, root_weight)
+        store(newton.scale, slot, if_less(0.0, own, 1.0 / root_weight, 0.0))
     newton.system.factorise(newton.weight, newton.scale)
 
 
@@ -191,8 +193,6 @@ def factorise_weights(newton: NewtonState) -> None:
 def solve_for_step(newton: NewtonState, reduction: float) -> None:
     """Turn the imbalance in `step` into a change of V that leaves at most `reduction` of it."""
     system = newton.system
-    if not newton.is_dense:
-        copy(newton.inflow, system.mass)
     system.reduction = reduction if newton.stalls == 0 else min(reduction, _CAREFUL_REDUCTION)
     system.is_last_resort = newton.stalls > 1 or newton.iterations > _MANY_ITERATIONS
     solve_scaled(system, newton.step, newton.scale)

@@ -6,6 +6,7 @@ from occupancy.jit.lanes import LANES, load, store
 from occupancy.solvers.newton.packing import Packing
 
 MAX_FACTOR_ENTRIES = 250_000_000
+TINY = 1e-300  # added to a mass, so that a slot without one can be divided by
 
 
 def check_factor_size(entries: float) -> None:
@@ -21,9 +22,9 @@ class FlowSystem(Struct):
 
     packing: Packing
     work: float  # the time of an iteration with a factorisation, in scalar multiply-adds
-    refactor_cost: float  # the time of a factorisation, in iterations
+    refactor_cost: float  # the time of a factorisation, in iterations; 0 if it is always worth it
     # An iterative solve may stop once the worst imbalance, as a share of `mass`, has fallen by `reduction`.
-    mass: Vector
+    mass: Vector  # the solver's own array of inflows
     reduction: float
     is_last_resort: bool  # the solver is in trouble, so an exact solve is worth any time
 
