@@ -1,4 +1,4 @@
-"""Four float64 numbers that kernels handle as one value.
+"""A few float64 numbers that kernels handle as one value: eight with AVX-512, and otherwise four.
 
 Our loops run over a layer's states, often 3 to 50 of them. Numba's own vectoriser spends more on
 set-up and remainders than on such a loop, and it cannot vectorise a power. LLVM lowers these lanes to
@@ -12,11 +12,12 @@ from typing import TYPE_CHECKING, Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
+from numba.core import cgutils, config
+from numba.core.codegen import get_host_cpu_features
 from numba.core.imputils import lower_builtin
 from numba.extending import intrinsic, models, register_model, type_callable
 
-LANES = 4
+LANES = 8 if "+avx512f" in (get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES) else 4
 _REALS = ir.VectorType(ir.DoubleType(), LANES)
 _BITS = ir.VectorType(ir.IntType(64), LANES)
 _POSITION = ir.IntType(32)
@@ -52,7 +53,8 @@ def padded(count: Any) -> Any:
     return -(-count // LANES) * LANES
 
 
-def _shuffle(builder: Any, left: Any, right: Any, order: list[int]) -> Any:
+def shuffle(builder: Any, left: Any, right: Any, order: list[int]) -> Any:
+    """Emit the choice of these positions in `left` followed by `right`."""
     return builder.shuffle_vector(left, right, ir.VectorType(_POSITION, LANES)(order))
 
 
@@ -62,7 +64,7 @@ def _widen(context: Any, builder: Any, kinds: Any, values: Any) -> list[Any]:
         if kind != _LANES:
             number = context.cast(builder, value, kind, types.float64)
             first = builder.insert_element(_REALS(ir.Undefined), number, _POSITION(0))
-            value = _shuffle(builder, first, first, [0] * LANES)
+            value = shuffle(builder, first, first, [0] * LANES)
         widened.append(value)
     return widened
 
@@ -159,6 +161,12 @@ def splat(builder: Any, value: Any) -> Any:
     return value
 
 
+@_operation(1)
+def count_from(builder: Any, first: Any) -> Any:
+    """first, first + 1, and so on."""
+    return builder.fadd(first, _REALS([float(at) for at in range(LANES)]))
+
+
 @_operation(3)
 def fma(builder: Any, a: Any, b: Any, c: Any) -> Any:
     """a * b + c"""
@@ -203,8 +211,8 @@ def worse(builder: Any, a: Any, b: Any) -> Any:
 
 
 def _reduce(builder: Any, combine: Callable[..., Any], value: Any) -> Any:
-    for order in ([2, 3, 0, 1], [1, 0, 3, 2]):
-        value = combine(builder, value, _shuffle(builder, value, value, order))
+    for bit in reversed(range(LANES.bit_length() - 1)):
+        value = combine(builder, value, shuffle(builder, value, value, [at ^ 1 << bit for at in range(LANES)]))
     return builder.extract_element(value, _POSITION(0))
 
 
@@ -224,17 +232,6 @@ def largest(builder: Any, value: Any) -> Any:
 def worst_of(builder: Any, value: Any) -> Any:
     """The `worse` over the lanes."""
     return _reduce(builder, worse, value)
-
-
-@_operation(4)
-def totals(builder: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
-    """total(a), total(b), total(c) and total(d), one in each lane."""
-
-    def fold(left: Any, right: Any, first: list[int], second: list[int]) -> Any:
-        return builder.fadd(_shuffle(builder, left, right, first), _shuffle(builder, left, right, second))
-
-    pairs = [0, 4, 2, 6], [1, 5, 3, 7]
-    return fold(fold(a, b, *pairs), fold(c, d, *pairs), [0, 1, 4, 5], [2, 3, 6, 7])
 
 
 def _polynomial(builder: Any, point: Any, coefficients: list[float]) -> Any:

@@ -75,15 +75,24 @@ def _get_field(context: Any, builder: Any, kind: StructType, struct: Any, name: 
     if isinstance(field, Reference) and (is_part or context.enable_boundscheck):
         with cgutils.if_unlikely(builder, cgutils.is_null(builder, builder.load(_word(builder, struct, field.word)))):
             context.call_conv.return_user_exc(builder, AttributeError, (not_set(kind.struct, name),))
-    if not isinstance(field.kind, types.Array):
+    if isinstance(field, Scalar):
         place = _word(builder, struct, field.word, context.get_data_type(field.kind))
         return context.unpack_value(builder, field.kind, place)
+
+    def read(word: int, of: Any = _WORD) -> Any:
+        value = builder.load(_word(builder, struct, word, of))
+        if not is_part and kind.struct.__module__.startswith("occupancy.solvers"):
+            value.set_metadata("invariant.load", builder.module.add_metadata([]))
+        return value
+
+    if not isinstance(field.kind, types.Array):
+        return read(field.word, context.get_data_type(field.kind))
     item = context.get_data_type(field.kind.dtype)
-    shape = [builder.load(_word(builder, struct, field.word + axis)) for axis in range(1, field.size)]
+    shape = [read(field.word + axis) for axis in range(1, field.size)]
     strides = [_WORD(context.get_abi_sizeof(item))]
     for extent in shape[:0:-1]:
         strides.insert(0, builder.mul(strides[0], extent))
-    data = builder.load(_word(builder, struct, field.word, item.as_pointer()))
+    data = read(field.word, item.as_pointer())
     array = context.make_array(field.kind)(context, builder)
     context.populate_array(array, data=data, shape=shape, strides=strides, itemsize=strides[-1], meminfo=None)
     return array._getvalue()

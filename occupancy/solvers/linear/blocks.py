@@ -1,124 +1,117 @@
-"""Products and inverses of small matrices whose sides are multiples of four.
+"""Products and inverses of small matrices whose sides are padded to whole lanes.
 
 At the sizes of a layer, a call to BLAS costs more than the arithmetic. Each operand is a flat array
-and the position at which the matrix or vector starts in it. A matrix is stored as rows of 4 x 4 tiles,
-so that work on four rows at a time reads memory in order.
+and the position at which the matrix or vector starts in it. A matrix is stored as strips of LANES columns,
+each from top to bottom, so that the work reads memory in order.
 """
 
 from occupancy.jit import Vector, inline, kernel
-from occupancy.jit.lanes import LANES, Lanes, fma, load, repeat, splat, store, totals
+from occupancy.jit.lanes import LANES, Lanes, count_from, fma, if_less, load, magnitude, repeat, splat, store
+from occupancy.jit.tiles import add_times, load_tile, repeat_each, row_totals, store_tile, transposed, zero_tile
 
 Operand = tuple[Vector, int]
-Tile = tuple[Lanes, Lanes, Lanes, Lanes]
-TILE = LANES * LANES
+_Four = tuple[Lanes, Lanes, Lanes, Lanes]
 
 
 @inline
-def place(row: int, column: int, columns: int) -> int:
+def place(row: int, column: int, rows: int) -> int:
     """Where a matrix keeps an entry."""
-    return (row & -LANES) * columns + ((column & -LANES) + (row & LANES - 1)) * LANES + (column & LANES - 1)
+    return (column & -LANES) * rows + row * LANES + (column & LANES - 1)
 
 
 @inline
-def _tile_at(matrix: Vector, at: int) -> Tile:
-    """The four rows of a tile."""
+def _four_rows(matrix: Vector, at: int) -> _Four:
     return load(matrix, at), load(matrix, at + LANES), load(matrix, at + 2 * LANES), load(matrix, at + 3 * LANES)
 
 
 @inline
-def _store_tile(matrix: Vector, at: int, tile: Tile) -> None:
-    store(matrix, at, tile[0])
-    store(matrix, at + LANES, tile[1])
-    store(matrix, at + 2 * LANES, tile[2])
-    store(matrix, at + 3 * LANES, tile[3])
-
-
-@inline
-def _four_numbers(vector: Vector, at: int) -> Tile:
+def _four_numbers(vector: Vector, at: int) -> _Four:
     return repeat(vector, at), repeat(vector, at + 1), repeat(vector, at + 2), repeat(vector, at + 3)
 
 
 @inline
-def _add_outer(tile: Tile, left: Tile, right: Lanes) -> Tile:
-    return (
-        fma(left[0], right, tile[0]),
-        fma(left[1], right, tile[1]),
-        fma(left[2], right, tile[2]),
-        fma(left[3], right, tile[3]),
-    )
-
-
-@inline
-def _combine(factors: Tile, rows: Tile) -> Lanes:
+def _combine(factors: _Four, rows: _Four) -> Lanes:
     return fma(factors[0], rows[0], factors[1] * rows[1]) + fma(factors[2], rows[2], factors[3] * rows[3])
 
 
 @inline
-def four_dots(matrix: Operand, columns: int, vector: Operand) -> Lanes:
-    """The products of one row of tiles with a vector."""
-    sums = splat(0.0), splat(0.0), splat(0.0), splat(0.0)
-    for column in range(0, columns, LANES):
-        sums = _add_outer(sums, _tile_at(matrix[0], matrix[1] + column * LANES), load(vector[0], vector[1] + column))
-    return totals(sums[0], sums[1], sums[2], sums[3])
+def strip_sums(strip: Operand, rows: int, factors: Operand) -> Lanes:
+    """The sum of a strip's first rows, each times its factor. `rows` is rounded up to a multiple of 4."""
+    sums = _combine(_four_numbers(factors[0], factors[1]), _four_rows(strip[0], strip[1]))
+    for row in range(4, rows, 4):
+        sums += _combine(_four_numbers(factors[0], factors[1] + row), _four_rows(strip[0], strip[1] + row * LANES))
+    return sums
 
 
 @inline
-def add_rows(out: Operand, matrix: Operand, rows: int, columns: int, factors: Operand) -> None:
-    """out += matrix^T factors"""
-    entries, at = matrix
-    for row in range(factors[1], factors[1] + rows, LANES):
-        four = _four_numbers(factors[0], row)
-        for column in range(out[1], out[1] + columns, LANES):
-            store(out[0], column, load(out[0], column) + _combine(four, _tile_at(entries, at)))
-            at += TILE
+def row_dots(first: Operand, stride: int, columns: int, vector: Operand) -> Lanes:
+    """The products of LANES rows with a vector. The rows' tiles lie `stride` apart."""
+    sums, at = zero_tile(), first[1]
+    for column in range(vector[1], vector[1] + columns, LANES):
+        sums, at = add_times(sums, load_tile(first[0], at), load(vector[0], column)), at + stride
+    return row_totals(sums)
 
 
 @kernel
 def add_product(
-    out: Operand, left: Operand, right: Operand, depth: int, rows: int, columns: int, lower_only: bool
+    out: Operand, left: Operand, right: Operand, depths: tuple[int, int], rows: int, columns: int, lower_only: bool
 ) -> None:
-    """out += left^T right, where `out` is rows x columns and the factors have `depth` rows."""
+    """out += left^T right, where `out` is rows x columns. The factors use the first of `depths` rows, of the second."""
     for row in range(0, rows, LANES):
-        stop = row + LANES if lower_only else columns
-        for column in range(0, stop, 2 * LANES):
-            at = out[1] + row * columns + column * LANES
-            # Eight sums in flight hide the latency of a multiply-add. An odd last tile is done twice.
-            beside = TILE if column + LANES < stop else 0
-            first, second = _tile_at(out[0], at), _tile_at(out[0], at + beside)
-            for level in range(0, depth, LANES):
-                one, other = left[1] + level * rows + row * LANES, right[1] + level * columns + column * LANES
-                for line in range(0, TILE, LANES):
-                    factors = _four_numbers(left[0], one + line)
-                    first = _add_outer(first, factors, load(right[0], other + line))
-                    second = _add_outer(second, factors, load(right[0], other + line + beside))
-            _store_tile(out[0], at, first)
-            _store_tile(out[0], at + beside, second)
+        for column in range(0, row + LANES if lower_only else columns, LANES):
+            at, one, other = out[1] + place(row, column, rows), left[1] + row * depths[1], right[1] + column * depths[1]
+            sums = load_tile(out[0], at)
+            for level in range(0, depths[0] * LANES, LANES):
+                sums = add_times(sums, repeat_each(left[0], one + level), load(right[0], other + level))
+            store_tile(out[0], at, sums)
+
+
+@inline
+def mirror(operand: Operand, size: int) -> None:
+    """Copy the tiles below the diagonal to those above it."""
+    matrix, at = operand
+    for row in range(0, size, LANES):
+        for column in range(0, row, LANES):
+            tile = transposed(load_tile(matrix, at + place(row, column, size)))
+            store_tile(matrix, at + place(column, row, size), tile)
+
+
+@inline
+def _pivot_on(operand: Operand, size: int, block: int, pivot: int) -> None:
+    """One step of Gauss-Jordan elimination, within the four rows from `block` on."""
+    matrix, at = operand
+    own = at + place(block, pivot, size)
+    inverse = 1.0 / repeat(matrix, own + (pivot - block) * LANES)
+    factors = repeat(matrix, own), repeat(matrix, own + LANES), repeat(matrix, own + 2 * LANES)
+    column = (*factors, repeat(matrix, own + 3 * LANES))
+    for strip in range(0, size, LANES):
+        first, distance = at + place(block, strip, size), magnitude(count_from(strip - pivot))
+        scaled = if_less(distance, 0.5, 1.0, load(matrix, first + (pivot - block) * LANES)) * inverse
+        for row in range(4):
+            kept = if_less(distance, 0.5, 0.0, load(matrix, first + row * LANES))
+            store(matrix, first + row * LANES, scaled if block + row == pivot else fma(0.0 - column[row], scaled, kept))
 
 
 @kernel
-def invert(operand: Operand, size: int) -> None:
-    """Invert a positive definite matrix in place by Gauss-Jordan elimination, four pivots at a time."""
+def invert(operand: Operand, size: int, used: int) -> None:
+    """Invert a positive definite matrix in place, four pivots at a time. Past `used` rows it is the identity."""
     matrix, at = operand
-    for block in range(0, size, LANES):
-        panel, corner = at + block * size, block * LANES
-        for pivot in range(LANES):
-            pivot_row = panel + pivot * LANES
-            inverse = 1.0 / matrix[pivot_row + corner + pivot]
-            matrix[pivot_row + corner + pivot] = 1.0
-            for tile in range(0, size * LANES, TILE):
-                store(matrix, pivot_row + tile, load(matrix, pivot_row + tile) * inverse)
-            for row in range(panel, panel + TILE, LANES):
-                if row != pivot_row:
-                    factor = -matrix[row + corner + pivot]
-                    matrix[row + corner + pivot] = 0.0
-                    for tile in range(0, size * LANES, TILE):
-                        store(matrix, row + tile, fma(factor, load(matrix, pivot_row + tile), load(matrix, row + tile)))
-        for other in range(size):
-            if other & -LANES != block:
-                row = at + place(other, 0, size)
-                factors = _four_numbers(matrix, row + corner)
-                store(matrix, row + corner, splat(0.0))
-                for tile in range(0, size * LANES, TILE):
-                    store(
-                        matrix, row + tile, load(matrix, row + tile) - _combine(factors, _tile_at(matrix, panel + tile))
-                    )
+    for block in range(0, used, 4):
+        for pivot in range(block, min(block + 4, used)):
+            _pivot_on(operand, size, block, pivot)
+        own, strip = at + place(0, block, size), block & -LANES
+        for _ in range(0, size, LANES):  # the pivots' own strip holds the factors, so it comes last
+            strip = strip + LANES if strip + LANES < size else 0
+            first, keeps = at + strip * size, if_less(magnitude(count_from(strip - block - 1.5)), 2.0, 0.0, 1.0)
+            pivot_rows = _four_rows(matrix, first + block * LANES)
+            for begin, end in ((0, block), (block + 4, used)):
+                for row in range(begin * LANES, end * LANES, LANES):
+                    taken = _combine(_four_numbers(matrix, own + row), pivot_rows)
+                    store(matrix, first + row, fma(load(matrix, first + row), keeps, 0.0 - taken))
+
+
+@inline
+def clear(operand: Operand, count: int) -> None:
+    """Set so many entries to 0."""
+    for at in range(operand[1], operand[1] + count, LANES):
+        store(operand[0], at, splat(0.0))

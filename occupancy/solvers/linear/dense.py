@@ -5,9 +5,18 @@ import itertools
 import numpy as np
 
 from occupancy.jit import Indices, Vector, inline, kernel
-from occupancy.jit.lanes import LANES, load, repeat, splat, store
+from occupancy.jit.lanes import LANES, count_from, if_less, load, magnitude, repeat, splat, store
+from occupancy.jit.tiles import (
+    add_times,
+    column_products,
+    load_tile,
+    repeat_each,
+    store_tile,
+    transposed,
+    zero_tile,
+)
 from occupancy.mdp.dynamics import Dynamics, row_span
-from occupancy.solvers.linear.blocks import add_product, add_rows, four_dots, invert, place
+from occupancy.solvers.linear.blocks import add_product, clear, invert, mirror, place, row_dots, strip_sums
 from occupancy.solvers.linear.packing import Packing, pair_of
 from occupancy.solvers.linear.system import FlowSystem, check_factor_size
 
@@ -19,6 +28,9 @@ class DenseSystem(FlowSystem):
 
     With K the coupling of a layer to the next, and S what is left of its diagonal block, it keeps
     S^-1 and the gain S^-1 K. Explicit inverses turn each solve into products, which vectorise.
+
+    `transitions` holds tiles with a row for each successor and a lane for each pair. The tiles of the last
+    successors overlap, so that padding takes no room in the cache.
     """
 
     square_start: Indices
@@ -26,6 +38,7 @@ class DenseSystem(FlowSystem):
     transitions: Vector
     inverse: Vector
     gain: Vector
+    scaled: Vector
     weighted: Vector
     coupling: Vector
 
@@ -38,7 +51,7 @@ class DenseSystem(FlowSystem):
         self.square_start = np.array([0, *itertools.accumulate(squares)])
         self.coupling_start = np.array([0, *itertools.accumulate(couplings)])
         blocks = {"transitions": n_couplings * n_actions, "inverse": n_squares, "gain": n_couplings}
-        self.allocate(blocks | {"coupling": largest, "weighted": largest * n_actions})
+        self.allocate(blocks | {"coupling": largest} | dict.fromkeys(("scaled", "weighted"), largest * n_actions))
         self.refactor_cost = 3 + n_squares / packing.n_slots / 5
         self.work = self.refactor_cost * (n_couplings * n_actions + 20 * packing.n_pairs)
 
@@ -68,46 +81,42 @@ class DenseSystem(FlowSystem):
     @kernel
     def factorise(self, weight: Vector, scale: Vector) -> None:
         n_actions, inverse, coupling = self.packing.n_actions, self.inverse, self.coupling
-        _clear(inverse, 0, self.square_start[1])
+        clear((inverse, 0), self.square_start[1])
         for layer in range(len(self.square_start) - 1):
-            start, width, next_width = extent(self, layer)
-            block, next_block = self.square_start[layer], self.square_start[layer + 1]
-            _complete_block(self, layer)
-            invert((inverse, block), width)
+            (_, width, next_width), count = extent(self, layer), self.packing.counts[layer]
+            block, next_block = (inverse, self.square_start[layer]), (inverse, self.square_start[layer + 1])
+            _complete_block(block, width)
+            invert(block, width, count)
             if next_width == 0:
                 break
-            table = (self.transitions, self.coupling_start[layer] * n_actions)
             _weigh_rows(self, layer, weight, scale)
-            _clear(inverse, next_block, next_width * next_width)
-            add_product(
-                (inverse, next_block), table, (self.weighted, 0), width * n_actions, next_width, next_width, True
-            )
-            for row in range(next_width):
-                for column in range(0, row + 1, LANES):
-                    at = next_block + place(row, column, next_width)
-                    store(inverse, at, load(inverse, at) * scale[start + width + row])
+            clear(next_block, next_width * next_width)
+            depths = (count * n_actions, width * n_actions)
+            add_product(next_block, (self.scaled, 0), (self.weighted, 0), depths, next_width, next_width, True)
             gain = (self.gain, self.coupling_start[layer])
-            _clear(self.gain, gain[1], width * next_width)
-            add_product(gain, (inverse, block), (coupling, 0), width, width, next_width, False)
+            clear(gain, width * next_width)
+            add_product(gain, block, (coupling, 0), (count, width), width, next_width, False)
             for at in range(0, width * next_width, LANES):
                 store(coupling, at, 0.0 - load(coupling, at))
-            add_product((inverse, next_block), (coupling, 0), gain, width, next_width, next_width, True)
+            add_product(next_block, (coupling, 0), gain, (count, width), next_width, next_width, True)
 
     @kernel
     def solve(self, vector: Vector) -> None:
-        horizon, own = len(self.square_start) - 1, self.coupling
+        horizon, own, counts = len(self.square_start) - 1, self.coupling, self.packing.counts
         for layer in range(horizon - 1):
             start, width, next_width = extent(self, layer)
-            gain = (self.gain, self.coupling_start[layer])
-            add_rows((vector, start + width), gain, width, next_width, (vector, start))
+            for column in range(0, next_width, LANES):
+                strip, at = (self.gain, self.coupling_start[layer] + column * width), start + width + column
+                store(vector, at, load(vector, at) + strip_sums(strip, counts[layer], (vector, start)))
         for layer in range(horizon - 1, -1, -1):
             start, width, next_width = extent(self, layer)
             for row in range(0, width, LANES):
-                rows = (self.inverse, self.square_start[layer] + row * width)
-                store(own, row, four_dots(rows, width, (vector, start)))
+                strip = (self.inverse, self.square_start[layer] + row * width)
+                store(own, row, strip_sums(strip, counts[layer], (vector, start)))
             for row in range(0, width, LANES):
-                rows = (self.gain, self.coupling_start[layer] + row * next_width)
-                store(vector, start + row, load(own, row) + four_dots(rows, next_width, (vector, start + width)))
+                rows = (self.gain, self.coupling_start[layer] + row * LANES)
+                ahead = row_dots(rows, width * LANES, next_width, (vector, start + width))
+                store(vector, start + row, load(own, row) + ahead)
 
 
 @inline
@@ -119,67 +128,79 @@ def extent(system: DenseSystem, layer: int) -> Extent:
 
 
 @inline
+def _tiles_into(system: DenseSystem, layer: int, span: Extent, successor: int) -> tuple[int, int]:
+    """Where the tiles start whose first row is this successor's, and how many rows of each are their own."""
+    first = (system.coupling_start[layer] + successor * span[1]) * system.packing.n_actions
+    return first, LANES if span[2] == LANES else min(system.packing.counts[layer + 1] - successor, LANES)
+
+
+@inline
 def expect_layer(system: DenseSystem, layer: int, span: Extent, values: Vector, ahead: Vector) -> None:
     """`expect` for one layer."""
-    start, width, next_width = span
-    at, n_actions = system.coupling_start[layer] * system.packing.n_actions, system.packing.n_actions
-    for pair in range(start * n_actions, (start + width) * n_actions, LANES):
-        store(ahead, pair, four_dots((system.transitions, at), next_width, (values, start + width)))
-        at += LANES * next_width
+    (start, width, next_width), n_actions, transitions = span, system.packing.n_actions, system.transitions
+    if next_width == 0:
+        clear((ahead, start * n_actions), width * n_actions)
+    for successor in range(0, next_width, LANES):
+        (at, rows), factors = (
+            _tiles_into(system, layer, span, successor),
+            repeat_each(values, start + width + successor),
+        )
+        for pair in range(start * n_actions, (start + width) * n_actions, LANES):
+            sums = column_products(load_tile(transitions, at), factors)
+            store(ahead, pair, load(ahead, pair) + sums if successor else sums)
+            at += rows * LANES
 
 
 @inline
 def spread_layer(system: DenseSystem, layer: int, span: Extent, flow: Vector, inflow: Vector) -> None:
     """`spread` for one layer."""
-    start, width, next_width = span
-    n_actions = system.packing.n_actions
-    table = (system.transitions, system.coupling_start[layer] * n_actions)
-    add_rows((inflow, start + width), table, width * n_actions, next_width, (flow, start * n_actions))
+    (start, width, next_width), n_actions = span, system.packing.n_actions
+    for successor in range(0, next_width, LANES):
+        (at, rows), slot = _tiles_into(system, layer, span, successor), start + width + successor
+        sums = row_dots((system.transitions, at), rows * LANES, width * n_actions, (flow, start * n_actions))
+        store(inflow, slot, load(inflow, slot) + (sums if rows == LANES else if_less(count_from(0), rows, sums, 0.0)))
 
 
 @inline
-def _clear(array: Vector, start: int, count: int) -> None:
-    for at in range(start, start + count, LANES):
-        store(array, at, splat(0.0))
-
-
-@inline
-def _complete_block(system: DenseSystem, layer: int) -> None:
-    """Add the states' own terms to the lower triangle of a diagonal block, and mirror it."""
-    width, inverse, block = extent(system, layer)[1], system.inverse, system.square_start[layer]
+def _complete_block(block: tuple[Vector, int], width: int) -> None:
+    """Mirror the lower triangle of a diagonal block, and add the states' own terms."""
+    mirror(block, width)
     for row in range(width):
-        for column in range(row + 1):
-            at = np.uint64(block + place(row, column, width))
-            inverse[np.uint64(block + place(column, row, width))] = inverse[at]
-        inverse[block + place(row, row, width)] += 1.0
+        at, distance = block[1] + place(row, row & -LANES, width), magnitude(count_from(-(row & LANES - 1)))
+        store(block[0], at, load(block[0], at) + if_less(distance, 0.5, 1.0, 0.0))
 
 
 @inline
 def _weigh_rows(system: DenseSystem, layer: int, weight: Vector, scale: Vector) -> None:
-    """weighted = W P D for one layer, and coupling = D times its sums over the actions."""
-    start, width, next_width = extent(system, layer)
-    n_actions, transitions, weighted = system.packing.n_actions, system.transitions, system.weighted
-    table = system.coupling_start[layer] * n_actions
-    for row in range(width):
-        for column in range(0, next_width, LANES):
-            combined, next_scale = splat(0.0), load(scale, start + width + column)
-            corner = place(row, column, next_width)
-            for action in range(n_actions):
-                at, pair = corner + action * width * next_width, start * n_actions + action * width + row
-                entries = load(transitions, table + at) * repeat(weight, pair) * next_scale
+    """For one layer: scaled = P D, weighted = W P D, and coupling = D times its sums over the actions."""
+    span, n_actions, count = extent(system, layer), system.packing.n_actions, system.packing.counts[layer]
+    (start, width, next_width), scaled, weighted = span, system.scaled, system.weighted
+    for column in range(0, next_width, LANES):
+        (at, rows), next_scale = _tiles_into(system, layer, span, column), load(scale, start + width + column)
+        strip = column * width * n_actions
+        for action in range(n_actions):
+            for row in range(action * count, action * count + width, LANES):
+                tile = transposed(load_tile(system.transitions, at))
+                store_tile(scaled, strip + row * LANES, add_times(zero_tile(), tile, next_scale))
+                at += rows * LANES
+        for row in range(width):
+            combined = splat(0.0)
+            for action in range(n_actions if row < count else 0):
+                at, pair = strip + (action * count + row) * LANES, start * n_actions + action * width + row
+                entries = load(scaled, at) * repeat(weight, pair)
                 store(weighted, at, entries)
                 combined += entries
-            store(system.coupling, corner, combined * repeat(scale, start + row))
+            store(system.coupling, place(row, column, width), combined * repeat(scale, start + row))
 
 
 @inline
 def _load_row(system: DenseSystem, dynamics: Dynamics, layer: int, state: int, action: int) -> None:
     """Copy one pair's probabilities into the system's blocks."""
     packing, transitions, successors = system.packing, system.transitions, dynamics.offsets[layer + 1]
-    start, width, next_width = extent(system, layer)
-    row = pair_of(packing, state, action) - start * packing.n_actions
-    base = system.coupling_start[layer] * packing.n_actions
+    span = extent(system, layer)
+    pair = pair_of(packing, state, action) - span[0] * packing.n_actions
     begin, end = row_span(dynamics, layer, state, action)
-    for entry in range(begin, end):
-        column = packing.slot_of[successors + dynamics.successor[entry]] - start - width
-        transitions[base + place(row, column, next_width)] = dynamics.probability[entry]
+    for entry in range(np.uint64(begin), np.uint64(end)):
+        successor = packing.slot_of[successors + dynamics.successor[entry]] - span[0] - span[1]
+        at, rows = _tiles_into(system, layer, span, successor & -LANES)
+        transitions[np.uint64(at + place(successor & LANES - 1, pair, rows))] = dynamics.probability[entry]

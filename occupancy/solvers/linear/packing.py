@@ -1,7 +1,7 @@
 """The order in which the solver keeps states and pairs.
 
 Each layer's states get consecutive slots, padded to whole lanes. Within a layer, pairs are stored
-action by action, so that an operation across a state's actions works on four states at once.
+action by action, so that an operation across a state's actions works on several states at once.
 """
 
 import numpy as np
@@ -18,6 +18,7 @@ class Packing(Struct):
     n_slots: int
     n_pairs: int
     layer_start: Indices
+    counts: Indices  # of the states kept in each layer, and a last 0
     slot_of: Indices  # -1 for a state that is not kept
     first_pair: Indices
     stride: Indices
@@ -25,7 +26,8 @@ class Packing(Struct):
     packed_place: Links  # the reverse; n_pairs for a state that is not kept
 
     def __init__(self, layout: Layout, kept: Flags) -> None:
-        self.widths = widths = padded(np.add.reduceat(kept, layout.offsets[:-1], dtype=np.int64))
+        self.counts = np.append(np.add.reduceat(kept, layout.offsets[:-1], dtype=np.int64), 0)
+        self.widths = widths = padded(self.counts[:-1])
         self.n_actions, self.n_slots = layout.n_actions, int(widths.sum())
         self.n_pairs = self.n_slots * self.n_actions
         self.layer_start = np.concatenate(((0,), widths.cumsum()))

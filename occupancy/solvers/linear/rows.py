@@ -8,7 +8,7 @@ from occupancy.jit.lanes import LANES, load, store
 from occupancy.mdp.dynamics import Dynamics, count_entries, row_span
 from occupancy.solvers.linear.cholesky import Cholesky
 from occupancy.solvers.linear.packing import Packing, pair_of
-from occupancy.solvers.linear.slices import Slices, four_products
+from occupancy.solvers.linear.slices import Slices, slice_products
 from occupancy.solvers.linear.system import FlowSystem
 
 
@@ -57,7 +57,7 @@ def expect_layer(system: SparseRows, layer: int, values: Vector, ahead: Vector) 
     start = starts[system.original[layer]]
     leaving, following = system.leaving, values[starts[layer + 1] :]
     for pair in range(0, count, LANES):
-        store(ahead, pair, four_products(leaving, start * n_actions + pair, following))
+        store(ahead, pair, slice_products(leaving, start * n_actions + pair, following))
 
 
 @inline
@@ -67,7 +67,7 @@ def spread_layer(system: SparseRows, layer: int, flow: Vector, inflow: Vector) -
         starts, entering = system.packing.layer_start, system.entering
         shift = starts[layer + 1] - starts[system.original[layer] + 1]
         for slot in range(starts[layer + 1], starts[layer + 2], LANES):
-            store(inflow, slot, load(inflow, slot) + four_products(entering, slot - shift, flow))
+            store(inflow, slot, load(inflow, slot) + slice_products(entering, slot - shift, flow))
 
 
 def hessian_factor(packing: Packing, dynamics: Dynamics) -> Cholesky:

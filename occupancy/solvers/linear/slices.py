@@ -1,15 +1,15 @@
-"""A sparse matrix whose rows are interleaved four at a time, so that a product works in lanes."""
+"""A sparse matrix whose rows are interleaved, so that a product works in lanes."""
 
 import numpy as np
 
 from occupancy.jit import Indices, Links, Struct, Vector, inline, kernel
 from occupancy.jit.lanes import LANES, Lanes, fma, gather, load, splat
 
-_CONSECUTIVE = 2**32 - 1  # stands for the three columns that follow the first, as is common in grids and chains
+_CONSECUTIVE = 2**32 - 1  # stands for the columns that follow the first, as is common in grids and chains
 
 
 class Slices(Struct):
-    """Each slice of four rows is as long as the longest of them. The others are padded with zeros."""
+    """Each slice of LANES rows is as long as the longest of them. The others are padded with zeros."""
 
     start: Indices
     column: Links
@@ -47,12 +47,14 @@ def _fill(matrix: Slices, rows: Links, columns: Links, values: Vector, filled: I
                 matrix.column[place] = columns[entry]
     column = matrix.column
     for at in range(0, len(column), LANES):
-        if column[at] + 3 == column[at + 1] + 2 == column[at + 2] + 1 == column[at + 3]:
-            column[at + 1] = _CONSECUTIVE
+        is_consecutive = True
+        for lane in range(LANES):
+            is_consecutive &= column[at + lane] == column[at] + lane
+        column[at + 1] = _CONSECUTIVE if is_consecutive else column[at + 1]
 
 
 @inline
-def four_products(matrix: Slices, row: int, vector: Vector) -> Lanes:
+def slice_products(matrix: Slices, row: int, vector: Vector) -> Lanes:
     """The products of the slice that starts at `row` with a vector."""
     index, sums = np.uint64(row) // np.uint64(LANES), splat(0.0)
     at, end = matrix.start[index], matrix.start[index + np.uint64(1)]

@@ -119,7 +119,7 @@ Sizes = tuple[Lanes, Lanes]  # the largest relative changes so far: of a slack, 
 
 @inline
 def move_slack(newton: NewtonState, pair: int, stride: int, rise: Lanes, sizes: Sizes) -> Sizes:
-    """Raise the V of four states, whose successors' V rise by `change`. Leaves the relative moves there."""
+    """Raise the V of some states, whose successors' V rise by `change`. Leaves the relative moves there."""
     slack, previous, change, is_power = newton.slack, newton.previous, newton.change, newton.link.is_power
     longest, widest = sizes
     for _ in range(newton.packing.n_actions):

@@ -8,7 +8,7 @@ factor. It vanishes on a constant V, so its age does not disturb the direction t
 
 from occupancy.jit import inline, kernel
 from occupancy.jit.lanes import LANES, Lanes, fma, larger, load, magnitude, splat, store, worse, worst_of
-from occupancy.solvers.linear.blocks import four_dots
+from occupancy.solvers.linear.blocks import strip_sums
 from occupancy.solvers.linear.dense import Extent, expect_layer, extent, spread_layer
 from occupancy.solvers.linear.system import TINY
 from occupancy.solvers.newton.polish import Sizes, move_slack, note_step, set_flow
@@ -48,12 +48,12 @@ def sweep_back(newton: NewtonState, residual: float) -> bool:
 
 @inline
 def _missed(newton: NewtonState, layer: int, span: Extent, offset: int) -> Lanes:
-    """N (D + N)^-1 D v at four states, where `level` holds v times the factor's root weights."""
+    """N (D + N)^-1 D v at some states, where `level` holds v times the factor's root weights."""
     start, width, _ = span
     if layer == 0:
         return splat(0.0)
-    rows = (newton.blocks.inverse, newton.blocks.square_start[layer] + offset * width)
-    kept = four_dots(rows, width, (newton.level, start))
+    strip = (newton.blocks.inverse, newton.blocks.square_start[layer] + offset * width)
+    kept = strip_sums(strip, LANES if width == LANES else newton.packing.counts[layer], (newton.level, start))
     return (load(newton.level, start + offset) - kept) * load(newton.root_weight, start + offset)
 
 

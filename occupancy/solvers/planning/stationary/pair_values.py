@@ -6,7 +6,7 @@ import numpy as np
 
 from occupancy.jit import Const, Links, Vector, inline
 from occupancy.jit.exact import exact_fma
-from occupancy.jit.lanes import LANES, fma, gather, load, splat, store, total, totals
+from occupancy.jit.lanes import LANES, fma, gather, load, splat, total
 from occupancy.solvers.planning.stationary.choices import Choices
 
 _BLOCK = 4 * LANES
@@ -69,7 +69,7 @@ def whole_row_means(
             part = load(values, at)
             one, two = fma(load(probability, a + at), part, one), fma(load(probability, b + at), part, two)
             three, four = fma(load(probability, c + at), part, three), fma(load(probability, d + at), part, four)
-        store(means, row, totals(one, two, three, four))
+        means[row], means[row + 1], means[row + 2], means[row + 3] = total(one), total(two), total(three), total(four)
         for at in range(size - size % LANES, size):
             for each in range(row, row + 4):
                 means[each] += probability[begin[each] + at] * values[at]
