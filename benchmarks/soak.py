@@ -15,14 +15,14 @@ from hard_problems import distance, errors
 from hostile import outcomes
 
 import occupancy as oc
-from occupancy.solvers import newton
+from occupancy.solvers.linear import choice
 
 FIRST_SEED, PROBLEMS, REFERENCE_EVERY = 3_000_000, int(os.environ.get("PROBLEMS", 100_000)), 200
 
 
 def attempt(seed, as_sparse):
     """These models are narrow, so they reach the sparse solver only if it is forced on them."""
-    forced = patch.multiple(newton, _DENSE_ADVANTAGE=0, _SMALL_PAIRS=0) if as_sparse else nullcontext()
+    forced = patch.multiple(choice, _DENSE_ADVANTAGE=0, _SMALL_PAIRS=0) if as_sparse else nullcontext()
     try:
         with forced:
             return errors(seed, seed % REFERENCE_EVERY == 0)

@@ -12,7 +12,7 @@ from support import EXACT, dense_tables, exact_problem, plain_ftrl, random_model
 
 import occupancy as oc
 from occupancy.solvers import newton
-from occupancy.solvers.linear import sparse
+from occupancy.solvers.linear import choice, sparse
 from occupancy.solvers.linear.rows import hessian_factor
 
 each_exact_case = pytest.mark.parametrize("case", EXACT, ids=[case["name"] for case in EXACT])
@@ -23,8 +23,8 @@ PATHS = ["dense", "sparse", "last resort"]
 
 
 def take_path(path, monkeypatch):
-    monkeypatch.setattr(newton, "_DENSE_ADVANTAGE", 10**9 if path == "dense" else 0)
-    monkeypatch.setattr(newton, "_SMALL_PAIRS", 0)
+    monkeypatch.setattr(choice, "_DENSE_ADVANTAGE", 10**9 if path == "dense" else 0)
+    monkeypatch.setattr(choice, "_SMALL_PAIRS", 0)
     if path == "last resort":
         monkeypatch.setattr(newton, "SparseSystem", Factorising)
 

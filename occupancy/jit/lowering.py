@@ -81,7 +81,8 @@ def _get_field(context: Any, builder: Any, kind: StructType, struct: Any, name: 
 
     def read(word: int, of: Any = _WORD) -> Any:
         value = builder.load(_word(builder, struct, word, of))
-        if not is_part and kind.struct.__module__.startswith("occupancy.solvers"):
+        # The solvers replace only their parts while a kernel runs. Told so, LLVM lifts the other loads out of loops.
+        if not is_part and kind.struct.__module__.startswith("occupancy.solvers."):
             value.set_metadata("invariant.load", builder.module.add_metadata([]))
         return value
 

@@ -9,7 +9,7 @@ import copy
 import ctypes
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, NamedTuple, get_type_hints
 
 import numpy as np
@@ -86,16 +86,17 @@ class Struct:
             is_locked = isinstance(value, np.ndarray) and not value.flags.writeable
             setattr(self, name, np.array(value) if is_locked else value)
 
-    def allocate(self, sizes: dict[str, int]) -> None:
-        """Give each named vector field that many zeros, all from one aligned block."""
+    def allocate(self, shapes: Mapping[str, int | tuple[int, int]]) -> None:
+        """Give each named field of floats zeros in that shape, all from one aligned block."""
         self._check_changeable()
-        block = aligned(sum(sizes.values()))
+        sizes = [shape[0] * shape[1] if isinstance(shape, tuple) else shape for shape in shapes.values()]
+        block, words, own = aligned(sum(sizes)), self._words, self.__dict__
         address, start = address_of(block), 0
-        for name, size in sizes.items():
-            word = self._fields[name].word
-            self._words[word], self._words[word + 1] = address + 8 * start, size
-            self.__dict__[name] = block[start : start + size]
-            start += size
+        for (name, shape), size in zip(shapes.items(), sizes, strict=True):
+            word, own[name] = self._fields[name].word, block[start : start + size]
+            words[word], words[word + 1], start = address + 8 * start, size, start + size
+            if isinstance(shape, tuple):
+                (words[word + 1], words[word + 2]), own[name] = shape, own[name].reshape(shape)
 
     def arguments(self) -> dict[str, Any]:
         """The arguments that would build it again, if it keeps each under the argument's name."""

@@ -10,8 +10,12 @@ from occupancy.values import Value, frozen
 
 
 class Dynamics(Struct):
-    """Compressed rows for all layers. Layers with the same table point to the same rows."""
+    """Compressed rows for all layers. Layers with the same table point to the same rows.
 
+    If the last layer has a table too, it is the only one, and leads to itself.
+    """
+
+    is_layered: bool
     offsets: Indices
     initial: Vector
     available: Mask
@@ -22,6 +26,7 @@ class Dynamics(Struct):
 
     def __init__(self, layout: Layout, tables: list[Rows]) -> None:
         self.offsets, self.initial, self.available = layout.offsets, layout.initial, layout.available
+        self.is_layered = len(tables) < layout.horizon
         first_rows: dict[int, int] = {}
         starts, successors, probabilities = [np.zeros(1, np.int64)], [np.zeros(0, np.uint32)], [np.zeros(0)]
         n_rows = 0
@@ -59,6 +64,12 @@ def row_span(dynamics: Dynamics, layer: int, state: int, action: int) -> tuple[i
 
 
 @inline
+def first_successor(dynamics: Dynamics, layer: int) -> int:
+    """The state from which a layer's successors are counted."""
+    return dynamics.offsets[layer + dynamics.is_layered]
+
+
+@inline
 def expectation(dynamics: Dynamics, layer: int, state: int, action: int, values: Vector) -> float:
     """The mean of `values`, given for all states, at the state that follows a pair."""
     begin, end = row_span(dynamics, layer, state, action)
@@ -92,6 +103,21 @@ def mark_reachable(dynamics: Dynamics, reachable: Flags) -> None:
                         if dynamics.probability[entry] > 0 and not reachable[successor]:
                             reachable[successor] = True
                             missing -= 1
+
+
+@kernel
+def search_reachable(dynamics: Dynamics, reachable: Flags, queue: Indices) -> None:
+    """`mark_reachable` for a model with cycles."""
+    done, count, n_actions = 0, 0, dynamics.available.shape[1]
+    for state in range(len(reachable)):
+        reachable[state], queue[count] = dynamics.initial[state] > 0, state
+        count += reachable[state]
+    while done < count < len(reachable):
+        row = queue[done] * n_actions
+        for successor in dynamics.successor[dynamics.row_start[row] : dynamics.row_start[row + n_actions]]:
+            if not reachable[successor]:
+                reachable[successor], queue[count], count = True, successor, count + 1
+        done += 1
 
 
 @kernel

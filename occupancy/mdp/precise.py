@@ -8,7 +8,7 @@ from numba.extending import register_jitable
 from occupancy.jit import Const, Table, Vector, inline, kernel
 from occupancy.jit.exact import exact_fma, two_sum
 from occupancy.jit.lanes import LANES, lane, load, splat
-from occupancy.mdp.dynamics import Dynamics, row_span
+from occupancy.mdp.dynamics import Dynamics, first_successor, row_span
 
 
 @register_jitable(forceinline=True)
@@ -22,11 +22,12 @@ def _add_term(sums: Any, probability: Any, value: Any, value_error: Any) -> Any:
 
 
 @inline
-def _precise_expectation(dynamics: Dynamics, layer: int, state: int, action: int, values: Table) -> tuple[float, float]:
+def precise_expectation(dynamics: Dynamics, layer: int, state: int, action: int, values: Table) -> tuple[float, float]:
+    """The mean at a pair's successors of values[0] + values[1], as a sum of two floats."""
     begin, end = row_span(dynamics, layer, state, action)
     if begin == end:
         return 0.0, 0.0
-    probability, successor, base = dynamics.probability, dynamics.successor, dynamics.offsets[layer + 1]
+    probability, successor, base = dynamics.probability, dynamics.successor, first_successor(dynamics, layer)
     high, low, sums = values[0], values[1], (0.0, 0.0, 0.0, 0.0)
     if end - begin >= 2 * LANES and successor[end - 1] == end - begin - 1:  # no gaps, so no indirection
         parts, shift = (splat(0.0), splat(0.0), splat(0.0), splat(0.0)), base - begin
@@ -66,7 +67,7 @@ def advantages(
     best = best_error = np.inf
     for action in range(len(out)):
         if dynamics.available[state, action]:
-            mean, mean_error = _precise_expectation(dynamics, layer, state, action, values)
+            mean, mean_error = precise_expectation(dynamics, layer, state, action, values)
             high, error = two_sum(mean, loss[action])
             high, error = two_sum(high, mean_error + error + loss_error[action])
             out[action], loss_error[action] = high, error

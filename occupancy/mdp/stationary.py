@@ -8,6 +8,8 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from occupancy.errors import one_of, whole
+from occupancy.jit import Flags
+from occupancy.mdp.dynamics import FixedDynamics, search_reachable
 from occupancy.mdp.inputs import Rows, as_array, stochastic_rows, to_sparse
 from occupancy.mdp.layered import LayeredMDP, as_matrix, place_of_row
 from occupancy.mdp.layout import Ids, Layout, check_size
@@ -41,7 +43,15 @@ class StationaryMDP(Value):
         self.layout = Layout([self.n_states], self.n_actions, initial, available, ids=ids)
         self.initial, self.available = self.layout.initial, self.layout.available
         rows = stochastic_rows(matrix, self.available.ravel(), functools.partial(place_of_row, self.layout, 0))
-        self.rows = Rows(frozen(rows.start), frozen(rows.successor), frozen(rows.probability))
+        self.dynamics = FixedDynamics(self.layout, [rows])
+        self.rows = Rows(self.dynamics.row_start, self.dynamics.successor, self.dynamics.probability)
+
+    @functools.cached_property
+    def reachable(self) -> Flags:
+        """For each state, whether some policy visits it."""
+        reachable = np.empty(self.n_states, bool)
+        search_reachable(self.dynamics, reachable, np.empty(self.n_states, np.int64))
+        return frozen(reachable)
 
     @property
     def transitions(self) -> Any:

@@ -98,16 +98,14 @@ class Polytope(Value):
     @functools.cached_property
     def support(self) -> Mask:
         """The pairs that some policy visits, whatever the budgets."""
-        if not isinstance(self.model, StationaryMDP):
-            return frozen(self.layout.available & self.model.reachable[:, None])
-        graph = Graph(self.model)
-        reachable = self.layout.available & graph.reachable()[:, None]
-        return frozen(reachable if self.kind == "discounted" else graph.end_components(reachable)[1])
+        reachable = self.layout.available & self.model.reachable[:, None]
+        return frozen(Graph(self.model).end_components(reachable)[1] if self.kind == "long-run" else reachable)
 
     @functools.cached_property
     def reachable(self) -> Flags:
         """The states that have a pair in the `support`."""
-        return frozen(np.asarray(self.support.any(axis=1)))
+        is_all_reached = self.kind in ("layered", "discounted")
+        return self.model.reachable if is_all_reached else frozen(np.asarray(self.support.any(axis=1)))
 
     @functools.cached_property
     def entries(self) -> Entries:

@@ -5,24 +5,30 @@ from occupancy.solvers.budgets.leader import BudgetLeader
 from occupancy.solvers.general.leader import GeneralLeader
 from occupancy.solvers.leader_core import LeaderCore
 from occupancy.solvers.newton.leader import NewtonLeader, RespondingLeader
+from occupancy.solvers.primal_dual.leader import PrimalDualLeader
+from occupancy.solvers.primal_dual.single import suits_primal_dual
 
 
-def fits_lanes(problem: Problem) -> bool:
+def _has_link(problem: Problem) -> bool:
     """Whether its budgets apart, it is one separable function with one rate on a known, layered model."""
     polytope = problem.polytope
     return polytope.is_known and polytope.is_layered and problem.regulariser.is_separable and type(problem.eta) is float
 
 
 def is_plain(problem: Problem) -> bool:
-    """Whether the fast path takes all of it."""
-    return fits_lanes(problem) and not len(problem.polytope.budgets)
+    """Whether the dual method takes all of it."""
+    return _has_link(problem) and not len(problem.polytope.budgets)
 
 
-def core_for(problem: Problem, responds: bool = False) -> LeaderCore:
-    """An unsolved leader whose sum is the problem's loss. With `responds` it also answers `respond`."""
-    has_budgets = len(problem.polytope.budgets) > 0
-    if not fits_lanes(problem):
-        core: LeaderCore = GeneralLeader(problem)
-    else:
-        core = (RespondingLeader if responds or has_budgets else NewtonLeader)(problem)
-    return BudgetLeader(problem, core) if has_budgets else core
+def careful_core(problem: Problem) -> LeaderCore:
+    """An unsolved leader whose sum is the problem's loss, and which also answers `sensitivity_to`."""
+    core = (RespondingLeader if _has_link(problem) else GeneralLeader)(problem)
+    return BudgetLeader(problem, core) if len(problem.polytope.budgets) else core
+
+
+def core_for(problem: Problem) -> LeaderCore:
+    """The quickest unsolved leader whose sum is the problem's loss."""
+    if is_plain(problem):
+        return NewtonLeader(problem)
+    careful = careful_core(problem)
+    return PrimalDualLeader(problem, careful) if suits_primal_dual(problem) else careful

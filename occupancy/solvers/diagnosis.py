@@ -91,12 +91,12 @@ def bounding_prices(polytope: Polytope, loss: Table, heat: float) -> Vector:
 
 def check_bounded(problem: Problem, has_failed: bool = False) -> None:
     """Raise ValueError if a policy can lower the objective for ever by never reaching the goal."""
-    polytope, pieces = problem.polytope, problem.regulariser.pieces()
-    terms = [function.built_in_terms() for target, function, _ in pieces if target != "policy"]
-    if polytope.kind != "goal" or len(polytope.budgets) or not all(own and own[0].kind != "entropy" for own in terms):
-        return  # x ln x outgrows any loss, and a budget or a user's function may
-    if problem.loss[polytope.support].min(initial=1) > 0 and not has_failed:
+    polytope = problem.polytope
+    if polytope.kind != "goal" or (problem.loss[polytope.support].min(initial=1) > 0 and not has_failed):
         return
+    terms = [function.built_in_terms() for target, function, _ in problem.regulariser.pieces() if target != "policy"]
+    if len(polytope.budgets) or not all(own and own[0].kind != "entropy" for own in terms):
+        return  # x ln x outgrows any loss, and a budget or a user's function may
     component, inside = Graph(polytope.mdp).end_components(polytope.support)
     if not inside.any():
         return

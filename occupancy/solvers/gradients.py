@@ -12,9 +12,10 @@ from occupancy.jit import Table, Vector
 from occupancy.polytope.l1_set import L1Set
 from occupancy.polytope.problem import Problem, Solution, dense_tables
 from occupancy.polytope.slopes import changes_of_terms, entry_derivatives
-from occupancy.solvers.cores import core_for, is_plain
+from occupancy.solvers.cores import careful_core, is_plain
 from occupancy.solvers.leader_core import Sensitivity
 from occupancy.solvers.newton.single import sensitivity_newton
+from occupancy.solvers.primal_dual.single import solve_primal_dual, suits_primal_dual
 from occupancy.solvers.solve import checked_guess, solution_of
 
 _MOST_DENSE = 50_000_000
@@ -138,10 +139,13 @@ def gradients(problem: Problem, solution: Solution | ArrayLike, weights: ArrayLi
     if not isinstance(problem, Problem):
         raise ValueError(f"expected a Problem, not {type(problem).__name__}")
     table, guess = problem.polytope.layout.table("weights", weights), checked_guess(problem, solution)
+    exact = change = None
     if is_plain(problem):
         exact, change = sensitivity_newton(problem, guess.x, table)
-    else:
-        core = core_for(problem, responds=True)
+    elif suits_primal_dual(problem):
+        exact, change = solve_primal_dual(problem, guess, None, table)
+    if exact is None or change is None:
+        core = careful_core(problem)
         core.guess(guess)
         exact, change = solution_of(problem, core), core.sensitivity_to(table)
     return Gradients(change.x.copy(), 0.0 - change.prices, problem, exact, change)

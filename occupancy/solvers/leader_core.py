@@ -187,6 +187,23 @@ def accumulate(core: LeaderCore, loss: Const[Table], weight: float) -> None:
 
 
 @kernel
+def take_sum(core: LeaderCore, source: LeaderCore) -> None:
+    """Copy another leader's sum."""
+    for pair in range(np.uint64(core.loss.size)):
+        core.loss.flat[pair], core.loss_error.flat[pair] = source.loss.flat[pair], source.loss_error.flat[pair]
+    for entry in range(np.uint64(len(core.entry_loss))):
+        core.entry_loss[entry] = source.entry_loss[entry]
+
+
+@inline
+def follow_model(core: LeaderCore, source: LeaderCore) -> None:
+    """Note a change that was passed on to another leader, and may have been one of its model."""
+    core.is_solved, core.is_adopted, core.rows_version = False, False, source.rows_version
+    for state in range(len(core.reachable)):
+        core.reachable[state] = source.reachable[state]
+
+
+@kernel
 def adopt(core: LeaderCore, x: Const[Table]) -> bool:
     """Put `x` in the place of the solved iterate wherever it is positive. Returns whether that is everywhere."""
     is_whole = True

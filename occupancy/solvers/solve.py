@@ -1,6 +1,5 @@
 """`solve`, the one entry to every solver of the FTRL step."""
 
-import dataclasses
 import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -14,10 +13,11 @@ from occupancy.jit import Const, Struct, Table, virtual
 from occupancy.mdp.inputs import numbers
 from occupancy.polytope.problem import Problem, Solution
 from occupancy.solvers.conic import solve_clarabel, solve_cvxpy
-from occupancy.solvers.cores import core_for, is_plain
+from occupancy.solvers.cores import careful_core, is_plain
 from occupancy.solvers.diagnosis import check_bounded
 from occupancy.solvers.leader_core import LeaderCore
 from occupancy.solvers.newton.single import solve_newton
+from occupancy.solvers.primal_dual.single import solve_primal_dual, suits_primal_dual
 from occupancy.solvers.reference import solve_reference
 
 Solver = str | Callable[[Any], Solution | ArrayLike]
@@ -75,7 +75,9 @@ def solve(
     guess = None if warm_start is None else checked_guess(problem, warm_start)
     if solver == "newton":
         check_bounded(problem)
-        core = core_for(problem)
+        if suits_primal_dual(problem) and (solution := solve_primal_dual(problem, guess, limit)[0]) is not None:
+            return solution
+        core = careful_core(problem)
         if guess is not None:
             core.guess(guess)
         if limit is not None:
@@ -93,7 +95,11 @@ def _x_of(given: Any) -> Any:
 def checked_guess(problem: Problem, guess: Any) -> Solution:
     """A solution, or just its x, as a `Solution` of the problem's shape."""
     x = numbers("warm_start", _x_of(guess), problem.polytope.shape)
-    return dataclasses.replace(guess, x=x) if isinstance(guess, Solution) else Solution(x, x, 0.0)
+    return (
+        Solution(x, x, 0.0, 0, None, guess.values, guess.prices, guess.gain)
+        if isinstance(guess, Solution)
+        else Solution(x, x, 0.0)
+    )
 
 
 def solution_of(problem: Problem, core: LeaderCore) -> Solution:

@@ -14,6 +14,8 @@ from occupancy.solvers.leader_core import (
     accumulate,
     adopt,
     check_increment,
+    follow_model,
+    take_sum,
 )
 from occupancy.solvers.status import PAUSED, READY
 
@@ -55,13 +57,7 @@ class BudgetLeader(PricedLeader):
     def recentre(self) -> None:
         _pass_on_adopted(self)
         self.inner.recentre()
-        for pair in range(self.loss.size):
-            self.loss.flat[pair], self.loss_error.flat[pair] = (
-                self.inner.loss.flat[pair],
-                self.inner.loss_error.flat[pair],
-            )
-        for entry in range(len(self.entry_loss)):
-            self.entry_loss[entry] = self.inner.entry_loss[entry]
+        take_sum(self, self.inner)
         self.prices.price[:] = 0.0
 
     @kernel
@@ -105,7 +101,7 @@ class BudgetLeader(PricedLeader):
         find_effects(self, True)
         self.inner.respond(loss, self.change, True)
         prices.overspent[:] = self.costs @ (self.change * self.x).ravel()
-        find_direction(prices, False)
+        find_direction(prices, 0)
         total = loss + (prices.direction @ self.costs).reshape(loss.shape)
         return self.inner.sensitivity_to(total)._replace(prices=prices.direction.copy())
 
@@ -156,11 +152,9 @@ class BudgetLeader(PricedLeader):
 
 @kernel
 def _note_change(leader: BudgetLeader) -> None:
-    leader.is_solved = leader.is_adopted = False
     leader.is_checked &= leader.rows_version == leader.inner.rows_version
-    leader.has_effect[:], leader.rows_version = False, leader.inner.rows_version
-    for state in range(len(leader.reachable)):
-        leader.reachable[state] = leader.inner.reachable[state]
+    leader.has_effect[:] = False
+    follow_model(leader, leader.inner)
 
 
 @inline

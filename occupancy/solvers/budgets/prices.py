@@ -52,12 +52,12 @@ def _solve_for_moving(prices: Prices) -> None:
 
 
 @kernel
-def find_direction(prices: Prices, keeps_signs: bool) -> float:
-    """Set `direction` for the moving prices, and return how far it can go before one turns negative."""
+def find_direction(prices: Prices, n_signed: int) -> float:
+    """Set `direction` for the moving prices. Returns how far it goes before one of the first `n_signed` is 0."""
     while True:
         _solve_for_moving(prices)
         worst, steepest, longest = -1, 0.0, np.inf
-        for index in range(len(prices.scale) if keeps_signs else 0):
+        for index in range(n_signed):
             if prices.direction[index] < 0 < prices.price[index, 0]:
                 longest = min(longest, prices.price[index, 0] / -prices.direction[index])
             elif prices.direction[index] < steepest * prices.scale[index]:
@@ -65,3 +65,26 @@ def find_direction(prices: Prices, keeps_signs: bool) -> float:
         if worst < 0:
             return longest
         prices.is_moving[worst] = False
+
+
+@kernel
+def settle_prices(prices: Prices, n_signed: int, moves: Vector) -> bool:
+    """Go along the direction as far as the signs allow, by the linear model. Returns whether that met all budgets.
+
+    It adds to `moves`, and flags the prices that must move next.
+    """
+    length = min(find_direction(prices, n_signed), 1.0)
+    is_settled = length == 1
+    for index in range(len(moves)):
+        price, move = prices.price[index, 0], length * prices.direction[index]
+        move = -price if index < n_signed and price + move < 1e-15 * price else move
+        prices.price[index, 0], moves[index] = price + move, moves[index] + move
+        for other in range(len(moves) if move != 0 else 0):
+            prices.overspent[other] -= prices.fall[other, index] * move
+    for index in range(n_signed):
+        is_new = prices.overspent[index] > 0 and not prices.is_moving[index]
+        prices.is_moving[index], is_settled = (
+            prices.price[index, 0] > 0 or prices.overspent[index] > 0,
+            is_settled and not is_new,
+        )
+    return is_settled

@@ -4,11 +4,11 @@ import numpy as np
 
 from occupancy.jit import Flags, Table, Vector, inline, kernel, virtual
 from occupancy.jit.lanes import LANES, load, magnitude, splat, total
+from occupancy.jit.wide import excess, plus, put, times, wide_at
 from occupancy.polytope.problem import Problem
 from occupancy.solvers.budgets.prices import Prices, find_direction
 from occupancy.solvers.diagnosis import bounding_prices, check_budgets
 from occupancy.solvers.general.network import span
-from occupancy.solvers.general.wide import excess, plus, put, times, wide_at
 from occupancy.solvers.leader_core import (
     TOLERANCE,
     LeaderCore,
@@ -258,7 +258,7 @@ def iterate(leader: PricedLeader) -> int:
     miss = _imbalance(leader)
     for is_renewed in (False, True):
         find_effects(leader, False)
-        longest = find_direction(prices, True)
+        longest = find_direction(prices, len(leader.budgets))
         size = _predict(leader)
         if is_renewed or not (size > 0.03 or (leader.size and size > max(0.02 * leader.size, TOLERANCE))):
             break

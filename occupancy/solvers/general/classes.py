@@ -5,10 +5,10 @@ import math
 import numpy as np
 
 from occupancy.jit import Vector, kernel
+from occupancy.jit.wide import excess, plus, put, wide_at
 from occupancy.solvers.general.network import LOG_UNIT, UNIT, Network, span
 from occupancy.solvers.general.shares import Shares, equalise, normalise, take_last_step
 from occupancy.solvers.general.step import Step
-from occupancy.solvers.general.wide import excess, plus, put, wide_at
 
 
 class Classes(Shares):

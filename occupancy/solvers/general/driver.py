@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from occupancy.jit import inline, kernel
+from occupancy.jit.wide import excess, plus, put, wide_at
 from occupancy.solvers.general.classes import plan_shares, take_shares
 from occupancy.solvers.general.masses import follow_cycles, follow_layers
 from occupancy.solvers.general.network import LOG_UNIT, Network, entries_of, pairs_of
@@ -12,7 +13,6 @@ from occupancy.solvers.general.response import respond
 from occupancy.solvers.general.stages import PATIENCE, enter_stage, retreat
 from occupancy.solvers.general.state import Driver, copy_point
 from occupancy.solvers.general.step import factorise, find_step
-from occupancy.solvers.general.wide import excess, plus, put, wide_at
 from occupancy.solvers.leader_core import TOLERANCE
 from occupancy.solvers.status import FAILED, PAUSED, READY
 

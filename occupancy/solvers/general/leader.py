@@ -16,15 +16,6 @@ from occupancy.solvers.general.driver import advance, renew_factor
 from occupancy.solvers.general.hessian import Hessian, mean_rise, row_growth
 from occupancy.solvers.general.iterative import IterativeHessian
 from occupancy.solvers.general.network import LOG_UNIT, UNIT, Network, entries_of, pairs_of
-from occupancy.solvers.general.pieces import (
-    COMPLEMENT,
-    PAIRS,
-    POLICY,
-    TRANSITIONS,
-    Pieces,
-    derivatives,
-    divide_weights,
-)
 from occupancy.solvers.general.response import Response, write_slopes
 from occupancy.solvers.general.rows import Rows
 from occupancy.solvers.general.sets import SetRows, set_balls, set_box
@@ -34,6 +25,15 @@ from occupancy.solvers.general.state import Driver
 from occupancy.solvers.general.step import Step, find_step
 from occupancy.solvers.general.tied_rows import TiedRows
 from occupancy.solvers.leader_core import Carried, LeaderCore, Sensitivity, accumulate, check_increment
+from occupancy.solvers.pieces import (
+    COMPLEMENT,
+    PAIRS,
+    POLICY,
+    TRANSITIONS,
+    Pieces,
+    derivatives,
+    divide_weights,
+)
 from occupancy.solvers.status import FAILED, READY
 
 # A band wins until its work is this many times the model's entries.

@@ -5,11 +5,11 @@ import math
 import numpy as np
 
 from occupancy.jit import Table, Vector, inline, kernel
+from occupancy.jit.wide import excess, minus, plus, put, wide_at
 from occupancy.solvers.general.network import Network, pairs_of, span
-from occupancy.solvers.general.pieces import COMPLEMENT, PAIRS, POLICY, TRANSITIONS, Pieces, derivatives
 from occupancy.solvers.general.rows import Rows
 from occupancy.solvers.general.shares import Shares, equalise, normalise, take_last_step
-from occupancy.solvers.general.wide import excess, minus, plus, put, wide_at
+from occupancy.solvers.pieces import COMPLEMENT, PAIRS, POLICY, TRANSITIONS, Pieces, derivatives
 
 # `PolicyEntropy` alone leaves the mass free. The Hessian then has this share of the temperature as a stiffness.
 _LEAST_STIFFNESS = 1e-7

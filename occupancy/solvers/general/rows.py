@@ -5,8 +5,8 @@ from typing import ClassVar
 import numpy as np
 
 from occupancy.jit import Indices, Struct, Table, inline, kernel, virtual
+from occupancy.jit.wide import Wide, excess, minus, plus, put, times, wide_at
 from occupancy.solvers.general.network import Network, Span, entries_of, span
-from occupancy.solvers.general.wide import Wide, excess, minus, plus, put, times, wide_at
 
 # A sum of differences in value needs twice the precision once its terms are this many times the state's temperature.
 _PLAIN_RANGE = 200.0

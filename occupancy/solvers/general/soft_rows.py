@@ -5,13 +5,13 @@ import math
 import numpy as np
 
 from occupancy.jit import Counts, Flags, Table, Vector, inline, kernel
+from occupancy.jit.wide import Wide, excess, minus, plus, put, times, wide_at
 from occupancy.polytope.polytope import Polytope
 from occupancy.solvers.general.network import Network, entries_of, span
-from occupancy.solvers.general.pieces import TRANSITIONS, Pieces, derivatives
 from occupancy.solvers.general.rows import layer_pairs, set_cost
 from occupancy.solvers.general.sets import SetRows
 from occupancy.solvers.general.shares import Shares, equalise, normalise, take_last_step
-from occupancy.solvers.general.wide import Wide, excess, minus, plus, put, times, wide_at
+from occupancy.solvers.pieces import TRANSITIONS, Pieces, derivatives
 
 # The bounds within which a mass is shared. A ball that binds is two such problems: one fills, and one drains.
 _BOX, _OPEN, _FILL, _DRAIN = range(4)

@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from occupancy.jit import inline, kernel
-from occupancy.solvers.general.pieces import PAIRS, derivatives
+from occupancy.jit.wide import plus, put, times, wide_at
 from occupancy.solvers.general.state import Driver, copy_point
-from occupancy.solvers.general.wide import plus, put, times, wide_at
+from occupancy.solvers.pieces import PAIRS, derivatives
 
 _HAZE = 0.01
 PATIENCE = 30  # iterations, before the loss is taken on in smaller stages

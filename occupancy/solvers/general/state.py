@@ -1,13 +1,13 @@
 """What the general solver carries from one iteration to the next, so that it can pause for Ctrl-C."""
 
 from occupancy.jit import Indices, Struct, Table, Vector, kernel, virtual
+from occupancy.jit.wide import put, wide_at
 from occupancy.solvers.general.classes import Classes
 from occupancy.solvers.general.network import Network
-from occupancy.solvers.general.pieces import Pieces
 from occupancy.solvers.general.response import Response
 from occupancy.solvers.general.rows import Rows
 from occupancy.solvers.general.step import Step
-from occupancy.solvers.general.wide import put, wide_at
+from occupancy.solvers.pieces import Pieces
 
 MAX_ITERATIONS = 5000
 

@@ -10,13 +10,13 @@ import numpy as np
 
 from occupancy.jit import Indices, Table, Vector, inline, kernel
 from occupancy.jit.sorting import sort_indices
+from occupancy.jit.wide import Wide, excess, minus, plus, put, times, wide_at
 from occupancy.polytope.l1_set import L1Set
 from occupancy.polytope.polytope import Polytope
 from occupancy.solvers.general.network import LOG_UNIT, Network, entries_of, span
 from occupancy.solvers.general.pouring import UNSEEN, Pouring, meet_demands, place_leftovers, pour
 from occupancy.solvers.general.rows import add_inflows, layer_pairs, mean_value, set_cost
 from occupancy.solvers.general.sets import SetRows
-from occupancy.solvers.general.wide import Wide, excess, minus, plus, put, times, wide_at
 
 _STIFFER = 30.0
 _TOLERANCE = 1e-13  # of a state's mass, in a group's demands

@@ -15,12 +15,10 @@ from occupancy.jit.tiles import (
     transposed,
     zero_tile,
 )
-from occupancy.mdp.dynamics import Dynamics, row_span
+from occupancy.mdp.dynamics import Dynamics, first_successor, row_span
 from occupancy.solvers.linear.blocks import add_product, clear, invert, mirror, place, row_dots, strip_sums
-from occupancy.solvers.linear.packing import Packing, pair_of
+from occupancy.solvers.linear.packing import Extent, Packing, extent, pair_of
 from occupancy.solvers.linear.system import FlowSystem, check_factor_size
-
-Extent = tuple[int, int, int]  # a layer's first slot, its width and the next layer's width
 
 
 class DenseSystem(FlowSystem):
@@ -42,12 +40,13 @@ class DenseSystem(FlowSystem):
     weighted: Vector
     coupling: Vector
 
-    def __init__(self, packing: Packing) -> None:
+    def __init__(self, packing: Packing, is_coupled: bool) -> None:
+        super().__init__(packing, is_coupled)
         widths = packing.widths.tolist()
-        squares, couplings = ([width * width for width in widths], [a * b for a, b in itertools.pairwise([*widths, 0])])
+        squares = [width * width for width in widths]
+        couplings = [a * b for a, b in itertools.pairwise([*widths, 0])] if packing.is_layered else squares
         n_squares, n_couplings, largest, n_actions = (sum(squares), sum(couplings), max(squares), packing.n_actions)
         check_factor_size(n_squares + n_couplings * (n_actions + 1))
-        self.packing = packing
         self.square_start = np.array([0, *itertools.accumulate(squares)])
         self.coupling_start = np.array([0, *itertools.accumulate(couplings)])
         blocks = {"transitions": n_couplings * n_actions, "inverse": n_squares, "gain": n_couplings}
@@ -60,7 +59,7 @@ class DenseSystem(FlowSystem):
         changed, n_actions = self.changed, self.packing.n_actions
         if not len(changed):
             self.transitions[:] = 0.0
-        for layer in range(len(dynamics.offsets) - 2):
+        for layer in range(len(dynamics.first_row)):
             for state in range(dynamics.offsets[layer], dynamics.offsets[layer + 1]):
                 if self.packing.slot_of[state] >= 0:
                     first = dynamics.first_row[layer] + (state - dynamics.offsets[layer]) * n_actions
@@ -71,25 +70,26 @@ class DenseSystem(FlowSystem):
     @kernel
     def expect(self, first: int, last: int, values: Vector, ahead: Vector) -> None:
         for layer in range(first, last):
-            expect_layer(self, layer, extent(self, layer), values, ahead)
+            expect_layer(self, layer, extent(self.packing, layer), values, ahead)
 
     @kernel
     def spread(self, first: int, last: int, flow: Vector, inflow: Vector) -> None:
         for layer in range(first, last):
-            spread_layer(self, layer, extent(self, layer), flow, inflow)
+            spread_layer(self, layer, extent(self.packing, layer), flow, inflow)
 
     @kernel
     def factorise(self, weight: Vector, scale: Vector) -> None:
         n_actions, inverse, coupling = self.packing.n_actions, self.inverse, self.coupling
         clear((inverse, 0), self.square_start[1])
         for layer in range(len(self.square_start) - 1):
-            (_, width, next_width), count = extent(self, layer), self.packing.counts[layer]
+            (_, width, _, next_width), count = extent(self.packing, layer), self.packing.counts[layer]
             block, next_block = (inverse, self.square_start[layer]), (inverse, self.square_start[layer + 1])
-            _complete_block(block, width)
+            complete_block(block, width)
             invert(block, width, count)
             if next_width == 0:
                 break
-            _weigh_rows(self, layer, weight, scale)
+            scale_rows(self, layer, scale)
+            weigh_rows(self, layer, weight, scale)
             clear(next_block, next_width * next_width)
             depths = (count * n_actions, width * n_actions)
             add_product(next_block, (self.scaled, 0), (self.weighted, 0), depths, next_width, next_width, True)
@@ -104,12 +104,12 @@ class DenseSystem(FlowSystem):
     def solve(self, vector: Vector) -> None:
         horizon, own, counts = len(self.square_start) - 1, self.coupling, self.packing.counts
         for layer in range(horizon - 1):
-            start, width, next_width = extent(self, layer)
+            start, width, _, next_width = extent(self.packing, layer)
             for column in range(0, next_width, LANES):
                 strip, at = (self.gain, self.coupling_start[layer] + column * width), start + width + column
                 store(vector, at, load(vector, at) + strip_sums(strip, counts[layer], (vector, start)))
         for layer in range(horizon - 1, -1, -1):
-            start, width, next_width = extent(self, layer)
+            start, width, _, next_width = extent(self.packing, layer)
             for row in range(0, width, LANES):
                 strip = (self.inverse, self.square_start[layer] + row * width)
                 store(own, row, strip_sums(strip, counts[layer], (vector, start)))
@@ -120,30 +120,24 @@ class DenseSystem(FlowSystem):
 
 
 @inline
-def extent(system: DenseSystem, layer: int) -> Extent:
-    """Where a layer lies."""
-    starts = system.packing.layer_start
-    end = starts[layer + 1]
-    return starts[layer], end - starts[layer], starts[min(layer + 2, len(starts) - 1)] - end
-
-
-@inline
 def _tiles_into(system: DenseSystem, layer: int, span: Extent, successor: int) -> tuple[int, int]:
     """Where the tiles start whose first row is this successor's, and how many rows of each are their own."""
     first = (system.coupling_start[layer] + successor * span[1]) * system.packing.n_actions
-    return first, LANES if span[2] == LANES else min(system.packing.counts[layer + 1] - successor, LANES)
+    if span[3] == LANES:
+        return first, LANES
+    return first, min(system.packing.counts[layer + system.packing.is_layered] - successor, LANES)
 
 
 @inline
 def expect_layer(system: DenseSystem, layer: int, span: Extent, values: Vector, ahead: Vector) -> None:
     """`expect` for one layer."""
-    (start, width, next_width), n_actions, transitions = span, system.packing.n_actions, system.transitions
+    (start, width, next_start, next_width), n_actions, transitions = span, system.packing.n_actions, system.transitions
     if next_width == 0:
         clear((ahead, start * n_actions), width * n_actions)
     for successor in range(0, next_width, LANES):
         (at, rows), factors = (
             _tiles_into(system, layer, span, successor),
-            repeat_each(values, start + width + successor),
+            repeat_each(values, next_start + successor),
         )
         for pair in range(start * n_actions, (start + width) * n_actions, LANES):
             sums = column_products(load_tile(transitions, at), factors)
@@ -154,15 +148,15 @@ def expect_layer(system: DenseSystem, layer: int, span: Extent, values: Vector, 
 @inline
 def spread_layer(system: DenseSystem, layer: int, span: Extent, flow: Vector, inflow: Vector) -> None:
     """`spread` for one layer."""
-    (start, width, next_width), n_actions = span, system.packing.n_actions
+    (start, width, next_start, next_width), n_actions = span, system.packing.n_actions
     for successor in range(0, next_width, LANES):
-        (at, rows), slot = _tiles_into(system, layer, span, successor), start + width + successor
+        (at, rows), slot = _tiles_into(system, layer, span, successor), next_start + successor
         sums = row_dots((system.transitions, at), rows * LANES, width * n_actions, (flow, start * n_actions))
         store(inflow, slot, load(inflow, slot) + (sums if rows == LANES else if_less(count_from(0), rows, sums, 0.0)))
 
 
 @inline
-def _complete_block(block: tuple[Vector, int], width: int) -> None:
+def complete_block(block: tuple[Vector, int], width: int) -> None:
     """Mirror the lower triangle of a diagonal block, and add the states' own terms."""
     mirror(block, width)
     for row in range(width):
@@ -171,24 +165,39 @@ def _complete_block(block: tuple[Vector, int], width: int) -> None:
 
 
 @inline
-def _weigh_rows(system: DenseSystem, layer: int, weight: Vector, scale: Vector) -> None:
-    """For one layer: scaled = P D, weighted = W P D, and coupling = D times its sums over the actions."""
-    span, n_actions, count = extent(system, layer), system.packing.n_actions, system.packing.counts[layer]
-    (start, width, next_width), scaled, weighted = span, system.scaled, system.weighted
+def scale_rows(system: DenseSystem, layer: int, scale: Vector) -> None:
+    """scaled = P D for one layer, with a row for each action of each kept state."""
+    span, n_actions, count = extent(system.packing, layer), system.packing.n_actions, system.packing.counts[layer]
+    _, width, next_start, next_width = span
     for column in range(0, next_width, LANES):
-        (at, rows), next_scale = _tiles_into(system, layer, span, column), load(scale, start + width + column)
-        strip = column * width * n_actions
+        (at, rows), next_scale = _tiles_into(system, layer, span, column), load(scale, next_start + column)
         for action in range(n_actions):
             for row in range(action * count, action * count + width, LANES):
-                tile = transposed(load_tile(system.transitions, at))
-                store_tile(scaled, strip + row * LANES, add_times(zero_tile(), tile, next_scale))
+                tile = add_times(zero_tile(), transposed(load_tile(system.transitions, at)), next_scale)
+                store_tile(system.scaled, place(row, column, width * n_actions), tile)
                 at += rows * LANES
+
+
+@inline
+def weigh_rows(system: DenseSystem, layer: int, weight: Vector, scale: Vector) -> None:
+    """weighted = W times `scaled`, and coupling = D times its sums over the actions."""
+    packing, scaled = system.packing, system.scaled
+    (start, width, _, next_width), n_actions, count = extent(packing, layer), packing.n_actions, packing.counts[layer]
+    for column in range(0, next_width, LANES):
         for row in range(width):
-            combined = splat(0.0)
+            first, own = place(row, column, width * n_actions), start * n_actions + row
+            combined = along = across = splat(0.0)
+            for action in range(n_actions if row < count and system.is_coupled else 0):
+                entries, pair = load(scaled, first + action * count * LANES), packing.n_pairs + own + action * width
+                along += entries * repeat(weight, pair)
+                across += entries * repeat(weight, packing.n_pairs + pair)
             for action in range(n_actions if row < count else 0):
-                at, pair = strip + (action * count + row) * LANES, start * n_actions + action * width + row
+                at, pair = first + action * count * LANES, own + action * width
                 entries = load(scaled, at) * repeat(weight, pair)
-                store(weighted, at, entries)
+                if system.is_coupled:
+                    entries += along * repeat(weight, packing.n_pairs + pair)
+                    entries -= across * repeat(weight, 2 * packing.n_pairs + pair)
+                store(system.weighted, at, entries)
                 combined += entries
             store(system.coupling, place(row, column, width), combined * repeat(scale, start + row))
 
@@ -196,11 +205,12 @@ def _weigh_rows(system: DenseSystem, layer: int, weight: Vector, scale: Vector) 
 @inline
 def _load_row(system: DenseSystem, dynamics: Dynamics, layer: int, state: int, action: int) -> None:
     """Copy one pair's probabilities into the system's blocks."""
-    packing, transitions, successors = system.packing, system.transitions, dynamics.offsets[layer + 1]
-    span = extent(system, layer)
-    pair = pair_of(packing, state, action) - span[0] * packing.n_actions
+    packing, span, slots = system.packing, extent(system.packing, layer), system.packing.slot_of
+    pair, successors = pair_of(packing, state, action) - span[0] * packing.n_actions, first_successor(dynamics, layer)
     begin, end = row_span(dynamics, layer, state, action)
     for entry in range(np.uint64(begin), np.uint64(end)):
-        successor = packing.slot_of[successors + dynamics.successor[entry]] - span[0] - span[1]
-        at, rows = _tiles_into(system, layer, span, successor & -LANES)
-        transitions[np.uint64(at + place(successor & LANES - 1, pair, rows))] = dynamics.probability[entry]
+        successor = slots[np.uint64(successors + dynamics.successor[entry])] - span[2]
+        if successor >= 0:
+            at, rows = _tiles_into(system, layer, span, successor & -LANES)
+            at += place(successor & LANES - 1, pair, rows)
+            system.transitions[np.uint64(at)] = system.discount * dynamics.probability[entry]

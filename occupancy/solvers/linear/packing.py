@@ -10,6 +10,8 @@ from occupancy.jit import Const, Flags, Indices, Links, Struct, inline, kernel
 from occupancy.jit.lanes import padded
 from occupancy.mdp.layout import Layout
 
+Extent = tuple[int, int, int, int]  # the first slot and the width of a layer, and of the one that it leads to
+
 
 class Packing(Struct):
     """Slots for the `kept` states. The pair (slot, a) is at first_pair[slot] + a * stride[slot]."""
@@ -18,16 +20,17 @@ class Packing(Struct):
     n_slots: int
     n_pairs: int
     layer_start: Indices
-    counts: Indices  # of the states kept in each layer, and a last 0
+    counts: Indices  # of the states kept in each layer
+    is_layered: bool  # else its one layer leads to itself
     slot_of: Indices  # -1 for a state that is not kept
     first_pair: Indices
     stride: Indices
     table_place: Links  # of each packed pair, in a flat (S, A) table; 0 for padding
     packed_place: Links  # the reverse; n_pairs for a state that is not kept
 
-    def __init__(self, layout: Layout, kept: Flags) -> None:
-        self.counts = np.append(np.add.reduceat(kept, layout.offsets[:-1], dtype=np.int64), 0)
-        self.widths = widths = padded(self.counts[:-1])
+    def __init__(self, layout: Layout, kept: Flags, is_layered: bool) -> None:
+        self.counts, self.is_layered = np.add.reduceat(kept, layout.offsets[:-1], dtype=np.int64), is_layered
+        self.widths = widths = padded(self.counts)
         self.n_actions, self.n_slots = layout.n_actions, int(widths.sum())
         self.n_pairs = self.n_slots * self.n_actions
         self.layer_start = np.concatenate(((0,), widths.cumsum()))
@@ -54,6 +57,14 @@ def _assign_slots(packing: Packing, offsets: Const[Indices], kept: Const[Flags])
                 )
                 packing.table_place[pair], packing.packed_place[place] = place, pair
             start += kept[state]
+
+
+@inline
+def extent(packing: Packing, layer: int) -> Extent:
+    """Where a layer and its successors lie."""
+    starts, following = packing.layer_start, layer + packing.is_layered
+    ahead = starts[following]
+    return starts[layer], starts[layer + 1] - starts[layer], ahead, starts[min(following + 1, len(starts) - 1)] - ahead
 
 
 @inline

@@ -5,9 +5,9 @@ from scipy import sparse
 
 from occupancy.jit import Const, Flags, Indices, Links, Vector, inline, kernel
 from occupancy.jit.lanes import LANES, load, store
-from occupancy.mdp.dynamics import Dynamics, count_entries, row_span
+from occupancy.mdp.dynamics import Dynamics, count_entries, first_successor, row_span
 from occupancy.solvers.linear.cholesky import Cholesky
-from occupancy.solvers.linear.packing import Packing, pair_of
+from occupancy.solvers.linear.packing import Packing, extent, pair_of
 from occupancy.solvers.linear.slices import Slices, slice_products
 from occupancy.solvers.linear.system import FlowSystem
 
@@ -20,16 +20,16 @@ class SparseRows(FlowSystem):
     entering: Slices
     _factor: "Cholesky | None"
 
-    def __init__(self, packing: Packing, dynamics: Dynamics) -> None:
-        self.packing, self.original = packing, np.arange(len(dynamics.first_row))
-        self.listed = packing.slot_of >= 0
+    def __init__(self, packing: Packing, is_coupled: bool, dynamics: Dynamics) -> None:
+        super().__init__(packing, is_coupled)
+        self.original, self.listed = np.arange(len(dynamics.first_row)), packing.slot_of >= 0
         self.n_entries = count_entries(dynamics, self.listed)
         _drop_repeats(self, dynamics, self.listed)
-        self.load(dynamics)
 
     def load(self, dynamics: Dynamics) -> None:
         packing, self._dynamics, self._factor = self.packing, dynamics, None
         pairs, slots, probabilities = _entries(packing, dynamics, self.listed)
+        probabilities *= self.discount
         first_slot = packing.layer_start[:-1].astype(np.uint32).repeat(packing.widths)
         self.leaving = Slices(packing.n_pairs, pairs, slots - first_slot[slots], probabilities)
         first_pairs = first_slot[pairs // packing.n_actions] * np.uint32(packing.n_actions)
@@ -55,7 +55,7 @@ def expect_layer(system: SparseRows, layer: int, values: Vector, ahead: Vector) 
         ahead[:count] = 0.0
         return
     start = starts[system.original[layer]]
-    leaving, following = system.leaving, values[starts[layer + 1] :]
+    leaving, following = system.leaving, values[starts[layer + system.packing.is_layered] :]
     for pair in range(0, count, LANES):
         store(ahead, pair, slice_products(leaving, start * n_actions + pair, following))
 
@@ -64,9 +64,9 @@ def expect_layer(system: SparseRows, layer: int, values: Vector, ahead: Vector) 
 def spread_layer(system: SparseRows, layer: int, flow: Vector, inflow: Vector) -> None:
     """`spread` for one layer, whose pairs start `flow`."""
     if layer < len(system.original):
-        starts, entering = system.packing.layer_start, system.entering
-        shift = starts[layer + 1] - starts[system.original[layer] + 1]
-        for slot in range(starts[layer + 1], starts[layer + 2], LANES):
+        (_, _, first, width), entering = extent(system.packing, layer), system.entering
+        shift = first - system.packing.layer_start[system.original[layer] + system.packing.is_layered]
+        for slot in range(first, first + width, LANES):
             store(inflow, slot, load(inflow, slot) + slice_products(entering, slot - shift, flow))
 
 
@@ -101,23 +101,24 @@ def _drop_repeats(system: SparseRows, dynamics: Dynamics, listed: Flags) -> None
 
 
 def _entries(packing: Packing, dynamics: Dynamics, listed: Flags) -> tuple[Links, Links, Vector]:
-    """The packed pair, the successor's slot and the probability of each step from a listed state."""
+    """The packed pair, the successor's slot and the probability of each step from a listed state to a kept one."""
     count = count_entries(dynamics, listed)
     entries = np.empty(count, np.uint32), np.empty(count, np.uint32), np.empty(count)
-    _list_entries(packing, dynamics, listed, *entries)
-    return entries
+    count = _list_entries(packing, dynamics, listed, *entries)
+    return entries[0][:count], entries[1][:count], entries[2][:count]
 
 
 @kernel
 def _list_entries(
     packing: Packing, dynamics: Dynamics, listed: Const[Flags], pairs: Links, slots: Links, probabilities: Vector
-) -> None:
+) -> int:
     offsets, at = dynamics.offsets, 0
-    for layer in range(len(offsets) - 2):
+    for layer in range(len(dynamics.first_row)):
         for state in range(offsets[layer], offsets[layer + 1]):
             for action in range(packing.n_actions if listed[state] else 0):
                 begin, end = row_span(dynamics, layer, state, action)
                 for entry in range(begin, end):
                     pairs[at], probabilities[at] = pair_of(packing, state, action), dynamics.probability[entry]
-                    slots[at] = packing.slot_of[offsets[layer + 1] + dynamics.successor[entry]]
-                    at += 1
+                    slots[at] = slot = packing.slot_of[first_successor(dynamics, layer) + dynamics.successor[entry]]
+                    at += slot >= 0
+    return at

@@ -1,4 +1,4 @@
-"""The flow system of a sparse model: conjugate gradients, and a Cholesky factor where they fail.
+"""The flow system of a sparse, layered model: conjugate gradients, and a Cholesky factor where they fail.
 
 The unknown is each state's rise of V over the weighted mean of its successors' rises. A sweep back turns
 that into V, and a sweep forward carries imbalances on to the last layer. In these terms the Hessian is the
@@ -9,57 +9,49 @@ how long the model remembers an action: up to the square root of the horizon, an
 import numpy as np
 
 from occupancy.jit import Vector, inline, kernel, virtual
-from occupancy.jit.lanes import LANES, fma, if_less, load, magnitude, splat, store, total, worse, worst_of
+from occupancy.jit.lanes import LANES, fma, if_less, load, splat, store, total
 from occupancy.mdp.dynamics import Dynamics
 from occupancy.solvers.linear.cholesky import factorise_gram, solve_in_place
+from occupancy.solvers.linear.iterative import IterativeSystem, iterate, keep_weights, start_iterating, unscale
 from occupancy.solvers.linear.packing import Packing
-from occupancy.solvers.linear.rows import SparseRows, expect_layer, hessian_factor, spread_layer
-from occupancy.solvers.linear.system import TINY
+from occupancy.solvers.linear.rows import expect_layer, hessian_factor, spread_layer
+from occupancy.solvers.linear.system import weigh
 
-_TYPICAL_ITERATIONS = 20
 _CACHED_PAIRS = 200_000
 # A factor is the last resort if the cubes of the layers' widths sum to less than this.
 _MOST_CUBES = 1e12
 _MOST_GROWTH = 1e4  # of the worst imbalance; what it gains on the way returns as rounding error
 
 
-class SparseSystem(SparseRows):
-    """Keeps the Hessian's weights in the place of a factor."""
+class SparseSystem(IterativeSystem):
+    """A product with the Hessian is a sweep back and a sweep forward."""
 
-    weight: Vector
-    scale: Vector
-    moved: Vector
     keeps_layers: bool  # else `moved` holds one layer at a time, as memory sets the pace
-    residual: Vector
-    direction: Vector
-    rise: Vector  # of V, along `direction`
-    product: Vector
-    solution: Vector
     can_factorise: bool
-    patience: int  # the most iterations in a solve
 
-    def __init__(self, packing: Packing, dynamics: Dynamics) -> None:
-        super().__init__(packing, dynamics)
-        on_slots = dict.fromkeys(("scale", "residual", "direction", "rise", "product", "solution"), packing.n_slots)
+    def __init__(self, packing: Packing, is_coupled: bool, dynamics: Dynamics) -> None:
         self.keeps_layers = packing.n_pairs <= _CACHED_PAIRS
-        moved = packing.n_pairs if self.keeps_layers else int(packing.widths.max()) * packing.n_actions
-        self.allocate(on_slots | {"weight": packing.n_pairs, "moved": moved})
-        self.can_factorise = bool(np.sum(packing.widths**3.0) < _MOST_CUBES)
-        self.patience = 500 + len(packing.widths)
-        self.work = _TYPICAL_ITERATIONS * 2 * (self.n_entries + packing.n_pairs)
+        n_moved = packing.n_pairs if self.keeps_layers else int(packing.widths.max()) * packing.n_actions
+        super().__init__(packing, is_coupled, dynamics, n_moved)
+        self.can_factorise = bool(np.sum(packing.widths**3.0) < _MOST_CUBES) and not is_coupled
 
     @kernel
     def factorise(self, weight: Vector, scale: Vector) -> None:
-        for pair in range(0, len(weight), LANES):
-            store(self.weight, pair, load(weight, pair))
-        for slot in range(0, len(scale), LANES):
-            store(self.scale, slot, load(scale, slot))
+        keep_weights(self, weight, scale)
+
+    @kernel
+    def multiply(self, momentum: float) -> float:
+        _sweep_back(self, momentum)
+        return _sweep_forward(self)
 
     @kernel
     def solve(self, vector: Vector) -> None:
         has_fallback = self.is_last_resort and self.can_factorise
-        if _iterate(self, vector, _MOST_GROWTH if has_fallback else np.inf) or not has_fallback:
-            _unscale(self, self.solution, vector)
+        start_iterating(self, vector)
+        self.moved[:] = 0.0
+        _sweep_forward(self)
+        if iterate(self, _MOST_GROWTH if has_fallback else np.inf) or not has_fallback:
+            unscale(self, self.solution, vector)
         else:
             self.solve_directly(vector)
 
@@ -73,63 +65,21 @@ class SparseSystem(SparseRows):
 
 
 @inline
-def _iterate(system: SparseSystem, vector: Vector, most_growth: float) -> bool:
-    """Find `solution`. Returns False if conjugate gradients were too slow, or lost a state of tiny mass."""
-    solution = system.solution
-    _unscale(system, vector, system.product)
-    system.residual[:] = system.direction[:] = system.rise[:] = solution[:] = system.moved[:] = 0.0
-    _sweep_forward(system)
-    energy, first = _lower_residual(system, -1.0)
-    previous, worst = energy, first
-    # The energy is blind to states of tiny mass, so it is each state's relative imbalance that has to fall.
-    for _ in range(system.patience):
-        if not first * system.reduction < worst < first * most_growth:
-            break
-        _sweep_back(system, energy / previous)
-        length = energy / _sweep_forward(system)
-        if not 0 < length < np.inf:
-            break
-        for slot in range(0, len(vector), LANES):
-            store(solution, slot, fma(length, load(system.rise, slot), load(solution, slot)))
-        previous, (energy, worst) = energy, _lower_residual(system, length)
-    return worst <= first * system.reduction
-
-
-@inline
-def _unscale(system: SparseSystem, vector: Vector, out: Vector) -> None:
-    for slot in range(0, len(vector), LANES):
-        store(out, slot, if_less(0.0, load(system.scale, slot), load(vector, slot) / load(system.scale, slot), 0.0))
-
-
-@inline
-def _lower_residual(system: SparseSystem, length: float) -> tuple[float, float]:
-    """residual -= length * product, and clear the product. Returns the energy, and the worst share of a mass."""
-    energy = worst = splat(0.0)
-    for slot in range(0, len(system.residual), LANES):
-        residual = fma(-length, load(system.product, slot), load(system.residual, slot))
-        store(system.residual, slot, residual)
-        store(system.product, slot, splat(0.0))
-        scaled = residual * load(system.scale, slot)
-        energy = fma(scaled, scaled, energy)
-        worst = worse(magnitude(residual / (load(system.mass, slot) + TINY)), worst)
-    return total(energy), worst_of(worst)
-
-
-@kernel
 def _sweep_back(system: SparseSystem, momentum: float) -> None:
     """Choose the next `direction`, and find its `rise`."""
-    starts, n_actions, weight = system.packing.layer_start, system.packing.n_actions, system.weight
+    starts, n_actions = system.packing.layer_start, system.packing.n_actions
     for layer in range(len(starts) - 2, -1, -1):
         start, width = starts[layer], starts[layer + 1] - starts[layer]
         moved = system.moved[start * n_actions * system.keeps_layers :]
+        weight = system.weight[start * n_actions + system.packing.n_pairs * system.is_coupled :]
         expect_layer(system, layer, system.rise, moved)
         for slot in range(start, start + width, LANES):
-            pair, lost, inverse = slot - start, splat(0.0), load(system.scale, slot) * load(system.scale, slot)
+            pair, lost, scale = slot - start, splat(0.0), load(system.scale, slot)
             for _ in range(n_actions):
-                pair, lost = pair + width, fma(load(weight, start * n_actions + pair), load(moved, pair), lost)
-            direction = fma(momentum, load(system.direction, slot), load(system.residual, slot) * inverse)
+                pair, lost = pair + width, fma(load(weight, pair), load(moved, pair), lost)
+            direction = fma(momentum, load(system.direction, slot), load(system.residual, slot) * (scale * scale))
             store(system.direction, slot, direction)
-            store(system.rise, slot, fma(lost, inverse, direction))
+            store(system.rise, slot, fma(lost, scale if system.is_coupled else scale * scale, direction))
 
 
 @kernel
@@ -150,7 +100,10 @@ def _sweep_forward(system: SparseSystem) -> float:
             curvature = fma(product, direction, curvature)
             pair, level = slot - start, fma(entering, inverse, direction - load(system.rise, slot))
             for _ in range(n_actions):
-                store(moved, pair, (load(moved, pair) + level) * load(weight, start * n_actions + pair))
+                own = load(moved, pair) + level
+                store(moved, pair, own if system.is_coupled else own * load(weight, start * n_actions + pair))
                 pair += width
+            if system.is_coupled:
+                weigh(system, weight, slot, moved, slot - start)
         spread_layer(system, layer, moved, system.product)
     return total(curvature)

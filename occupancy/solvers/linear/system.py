@@ -2,7 +2,7 @@
 
 from occupancy.errors import TooLargeError
 from occupancy.jit import Flags, Struct, Vector, inline, virtual
-from occupancy.jit.lanes import LANES, load, store
+from occupancy.jit.lanes import LANES, Lanes, fma, load, splat, store
 from occupancy.mdp.dynamics import Dynamics
 from occupancy.solvers.linear.packing import Packing
 
@@ -19,16 +19,27 @@ def check_factor_size(entries: float) -> None:
 
 
 class FlowSystem(Struct):
-    """Products with P and solves with the dual Hessian E W E^T, all in the order of `packing`."""
+    """Products with P and solves with the dual Hessian E W E^T, all in the order of `packing`. P holds the discount.
+
+    W is diag(w), or where a regulariser couples a state's pairs, diag(w) + u u^T - v v^T at each state, with
+    v = w / sqrt(sum w). A vector of weights holds w, followed in that case by u and v.
+    """
 
     packing: Packing
+    discount: float
+    is_closed: bool  # no flow leaves, so that V matters only up to a constant
+    is_coupled: bool
     work: float  # the time of an iteration with a factorisation, in scalar multiply-adds
     refactor_cost: float  # the time of a factorisation, in iterations; 0 if it is always worth it
     # An iterative solve may stop once the worst imbalance, as a share of `mass`, has fallen by `reduction`.
     mass: Vector  # the solver's own array of inflows
     reduction: float
+    leftover: float  # the worst imbalance that it left
     is_last_resort: bool  # the solver is in trouble, so an exact solve is worth any time
     changed: Flags  # if it is set, `load` may pass over the rows of the dynamics that it does not flag
+
+    def __init__(self, packing: Packing, is_coupled: bool) -> None:
+        self.packing, self.is_coupled, self.discount = packing, is_coupled, 1.0
 
     @virtual
     def load(self, dynamics: Dynamics) -> None:
@@ -54,6 +65,39 @@ class FlowSystem(Struct):
     def solve(self, vector: Vector) -> None:
         """Apply the inverse of the factorised matrix in place."""
         raise NotImplementedError
+
+
+@inline
+def project(system: FlowSystem, weight: Vector, slot: int, vector: Vector, at: int) -> tuple[Lanes, Lanes]:
+    """u . vector and v . vector at some states, whose first pairs' entries are at `at`."""
+    packing, along, across = system.packing, splat(0.0), splat(0.0)
+    for action in range(packing.n_actions):
+        offset = action * packing.stride[slot]
+        pair, own = packing.n_pairs + packing.first_pair[slot] + offset, load(vector, at + offset)
+        along, across = fma(load(weight, pair), own, along), fma(load(weight, packing.n_pairs + pair), own, across)
+    return along, across
+
+
+@inline
+def weigh(system: FlowSystem, weight: Vector, slot: int, vector: Vector, at: int) -> None:
+    """Multiply those entries by W."""
+    packing, pair = system.packing, system.packing.first_pair[slot]
+    along, across = project(system, weight, slot, vector, at) if system.is_coupled else (splat(0.0), splat(0.0))
+    for _ in range(packing.n_actions):
+        product = load(vector, at) * load(weight, pair)
+        if system.is_coupled:
+            product += along * load(weight, packing.n_pairs + pair) - across * load(weight, 2 * packing.n_pairs + pair)
+        store(vector, at, product)
+        pair, at = pair + packing.stride[slot], at + packing.stride[slot]
+
+
+@inline
+def state_sums(packing: Packing, slot: int, vector: Vector, at: int) -> Lanes:
+    """The sums of those entries over the actions."""
+    sums = load(vector, at)
+    for action in range(1, packing.n_actions):
+        sums += load(vector, at + action * packing.stride[slot])
+    return sums
 
 
 @inline

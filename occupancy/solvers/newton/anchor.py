@@ -8,7 +8,8 @@ from occupancy.jit import Const, Table, Vector, inline, kernel
 from occupancy.jit.lanes import LANES, gather, larger, largest, load, smaller, splat, store
 from occupancy.mdp.precise import advantages
 from occupancy.regularisers.link import slack_at
-from occupancy.solvers.newton.state import POLISH, SEARCH, NewtonState, begin, horizon_of
+from occupancy.solvers.flows import horizon_of
+from occupancy.solvers.newton.state import POLISH, SEARCH, NewtonState, begin
 from occupancy.solvers.status import FAILED
 
 

@@ -5,10 +5,11 @@ import numpy as np
 from occupancy.jit import Const, Table, Vector, kernel
 from occupancy.jit.lanes import LANES, gather, load, splat, store
 from occupancy.mdp.dynamics import expectation
+from occupancy.solvers.flows import horizon_of, unpack
 from occupancy.solvers.leader_core import Sensitivity
 from occupancy.solvers.linear.packing import pair_of
 from occupancy.solvers.linear.system import solve_scaled
-from occupancy.solvers.newton.state import NewtonState, horizon_of, refactorise
+from occupancy.solvers.newton.state import NewtonState, refactorise
 
 
 @kernel
@@ -51,9 +52,7 @@ def respond(newton: NewtonState, loss: Const[Table], growth: Table, is_precise: 
             pair = packing.first_pair[slot] + action * packing.stride[slot]
             fall = load(step, slot) - load(moved, pair) - gather(loss, packing.table_place, pair) * newton.rate
             store(moved, pair, fall * load(newton.elasticity, pair) / load(newton.slack, pair))
-    for pair in range(np.uint64(growth.size)):
-        place = packing.packed_place[pair]
-        growth.flat[pair] = moved[place] if place < len(moved) else 0.0
+    unpack(newton, moved, 1.0, growth)
 
 
 def sensitivity(newton: NewtonState, x: Table, loss: Table) -> Sensitivity:

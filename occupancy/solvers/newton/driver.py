@@ -2,13 +2,12 @@
 
 import numpy as np
 
-from occupancy.jit import Table, inline, kernel, virtual
-from occupancy.jit.lanes import LANES, load, splat, store
+from occupancy.jit import inline, kernel, virtual
 from occupancy.solvers.newton.anchor import anchor, take_levels
 from occupancy.solvers.newton.polish import is_exact, measure, note_solve, polish_step, wants_new_factor
 from occupancy.solvers.newton.rescue import solve_generally
 from occupancy.solvers.newton.search import Searching
-from occupancy.solvers.newton.state import POLISH, SEARCH, UNIT, refactorise
+from occupancy.solvers.newton.state import POLISH, SEARCH, refactorise
 from occupancy.solvers.newton.sweeps import sweep_back, sweep_forward
 from occupancy.solvers.status import FAILED, READY
 
@@ -150,29 +149,3 @@ class Newton(Searching):
             else:
                 _polish(self)
         return self.phase
-
-
-@kernel
-def publish(newton: Newton, x: Table, policy: Table) -> None:
-    """Write the solution into (S, A) tables."""
-    packing, flow, shares, available = newton.packing, newton.flow, newton.change, newton.dynamics.available
-    for slot in range(0, packing.n_slots, LANES):
-        first, stride, mass = packing.first_pair[slot], packing.stride[slot], splat(0.0)
-        for action in range(packing.n_actions):
-            mass += load(flow, first + action * stride)
-        for action in range(packing.n_actions):
-            store(shares, first + action * stride, load(flow, first + action * stride) / mass)
-    n_actions = np.uint64(x.shape[1])
-    for state in range(np.uint64(len(x))):
-        if newton.reachable[state]:
-            own = np.uint64(packing.slot_of[state])
-            pair, step = np.uint64(packing.first_pair[own]), np.uint64(packing.stride[own])
-            for action in range(n_actions):
-                x[state, action], policy[state, action] = flow[pair] * (1 / UNIT), shares[pair]
-                pair += step
-        else:
-            count = 0.0
-            for action in range(n_actions):
-                count += available[state, action]
-            for action in range(n_actions):
-                x[state, action], policy[state, action] = 0.0, available[state, action] / count

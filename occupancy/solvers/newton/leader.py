@@ -9,12 +9,13 @@ from occupancy.jit import Const, Table, Vector, inline, kernel
 from occupancy.mdp.dynamics import mark_reachable
 from occupancy.polytope.problem import Problem
 from occupancy.regularisers.separable import write_slopes
+from occupancy.solvers.flows import factorise_weights, publish
 from occupancy.solvers.leader_core import Carried, LeaderCore, Sensitivity, accumulate, check_increment
 from occupancy.solvers.newton import failure, workspace
 from occupancy.solvers.newton.anchor import guess_levels, keep_levels, shift_slack
 from occupancy.solvers.newton.derivatives import respond, sensitivity, write_values
-from occupancy.solvers.newton.driver import Newton, publish
-from occupancy.solvers.newton.state import factorise_weights, reset
+from occupancy.solvers.newton.driver import Newton
+from occupancy.solvers.newton.state import reset
 from occupancy.solvers.own_model import model_of, own_copy
 from occupancy.solvers.status import FAILED, PAUSED, READY
 

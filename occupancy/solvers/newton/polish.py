@@ -18,16 +18,9 @@ from occupancy.jit.lanes import (
     worse,
     worst_of,
 )
+from occupancy.solvers.flows import UNIT_EXPONENT, copy, horizon_of
 from occupancy.solvers.linear.system import TINY
-from occupancy.solvers.newton.state import (
-    UNIT_EXPONENT,
-    NewtonState,
-    copy,
-    horizon_of,
-    refactorise,
-    solve_for_step,
-    take_logarithms,
-)
+from occupancy.solvers.newton.state import NewtonState, refactorise, solve_for_step, take_logarithms
 
 _SLOWEST_CONTRACTION = 0.25
 _EPSILON = 2.0**-52

@@ -8,9 +8,10 @@ from occupancy.errors import SolverError
 from occupancy.polytope.polytope import Polytope
 from occupancy.polytope.problem import Problem
 from occupancy.regularisers.link import elasticity_at, slack_at
+from occupancy.solvers.flows import UNIT
 from occupancy.solvers.general.leader import GeneralLeader
 from occupancy.solvers.newton.anchor import take_levels
-from occupancy.solvers.newton.state import UNIT, NewtonState
+from occupancy.solvers.newton.state import NewtonState
 from occupancy.solvers.own_model import model_of
 
 

@@ -18,24 +18,14 @@ from occupancy.jit.lanes import (
     larger,
     largest,
     load,
-    log2,
-    magnitude,
     smaller,
     splat,
     store,
     total,
 )
-from occupancy.regularisers.link import NO_MASS
+from occupancy.solvers.flows import copy, horizon_of, share_inflows
 from occupancy.solvers.linear.system import TINY
-from occupancy.solvers.newton.state import (
-    UNIT_EXPONENT,
-    NewtonState,
-    copy,
-    horizon_of,
-    refactorise,
-    solve_for_step,
-    take_logarithms,
-)
+from occupancy.solvers.newton.state import NewtonState, refactorise, solve_for_step, take_logarithms
 
 # The factors by which a state's least slack may change in a step. Over a long horizon the first mismatches are
 # hundreds of bits, and a step that answered them in full would turn the whole policy around.
@@ -54,29 +44,12 @@ class Searching(NewtonState):
     @kernel
     def follow_policy(self) -> None:
         """Set `flow` to the occupancy of the slack's policy, and measure each state's mismatch in bits."""
-        packing, flow, n_actions = self.packing, self.flow, self.packing.n_actions
         take_logarithms(self)
         copy(self.source, self.inflow)
         squares = worst = splat(0.0)
         for layer in range(horizon_of(self)):
-            for slot in range(packing.layer_start[layer], packing.layer_start[layer + 1], LANES):
-                first, stride = packing.first_pair[slot], packing.stride[slot]
-                top, shares = splat(NO_MASS), splat(0.0)
-                for action in range(n_actions):
-                    top = larger(load(flow, first + action * stride), top)
-                for action in range(n_actions):
-                    shares += exp2(load(flow, first + action * stride) - top, 0.0)
-                true_top = log2(load(self.inflow, slot) / shares) - UNIT_EXPONENT
-                is_live = load(self.source, slot)
-                mismatch = if_less(0.0, is_live, true_top - top, 0.0)
-                for action in range(n_actions):
-                    pair = first + action * stride
-                    store(
-                        flow, pair, if_less(0.0, is_live, exp2(load(flow, pair) - top + true_top, UNIT_EXPONENT), 0.0)
-                    )
-                store(self.mismatch, slot, mismatch)
-                squares, worst = fma(mismatch, mismatch, squares), larger(magnitude(mismatch), worst)
-            self.system.spread(layer, layer + 1, flow, self.inflow)
+            squares, worst = share_inflows(self, layer, (squares, worst))
+            self.system.spread(layer, layer + 1, self.flow, self.inflow)
         self.merit, self.residual = total(squares), largest(worst)
 
     @virtual

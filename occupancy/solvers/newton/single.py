@@ -1,6 +1,5 @@
 """Solving one problem, on a workspace that an earlier one may have left."""
 
-import functools
 import weakref
 
 import numpy as np
@@ -10,16 +9,17 @@ from occupancy.jit import Const, Table, Vector, kernel
 from occupancy.jit.direct import call_unchecked
 from occupancy.jit.lanes import LANES, if_less, load, splat, total
 from occupancy.mdp.inputs import numbers
-from occupancy.mdp.layered import LayeredMDP
 from occupancy.polytope.problem import Problem, Solution
 from occupancy.regularisers.separable import Regulariser
+from occupancy.solvers.flows import MAX_ITERATIONS, UNIT, publish
 from occupancy.solvers.leader_core import Sensitivity
-from occupancy.solvers.newton import failure, is_small, workspace
+from occupancy.solvers.linear.choice import idle_workspaces
+from occupancy.solvers.newton import failure, workspace
 from occupancy.solvers.newton.anchor import guess_levels, shift_slack
 from occupancy.solvers.newton.derivatives import sensitivity, write_values
-from occupancy.solvers.newton.driver import Newton, publish
+from occupancy.solvers.newton.driver import Newton
 from occupancy.solvers.newton.links import link_of
-from occupancy.solvers.newton.state import MAX_ITERATIONS, SEARCH, UNIT, reset
+from occupancy.solvers.newton.state import SEARCH, reset
 from occupancy.solvers.status import READY
 
 _NO_GUESS, _NO_PRICES = np.zeros((0, 0)), np.zeros(0)
@@ -30,7 +30,7 @@ class _Workspace:
 
     def __init__(self, problem: Problem) -> None:
         self.newton, self.dynamics = workspace(problem.polytope.mdp, problem.regulariser), problem.polytope.mdp.dynamics
-        self.newton.loss, self.is_tsallis = np.empty(problem.loss.shape), False
+        self.is_tsallis = False
         self.regulariser: Regulariser | None = None
         self.last_x: weakref.ref[Table] | None = None
 
@@ -47,23 +47,6 @@ class _Workspace:
             if last is not None and (not terms or terms != last.built_in_terms()):
                 self.newton.use_link(link_of(regulariser))
                 self.last_x = None
-
-
-# Setting up a workspace can cost more than a solve, so each model keeps its last one. Small models, which
-# are dense whatever their probabilities, share theirs with all others of the same shape.
-_idle: "weakref.WeakKeyDictionary[LayeredMDP, list[_Workspace]]" = weakref.WeakKeyDictionary()
-
-
-@functools.lru_cache(maxsize=16)
-def _idle_of_shape(*shape: object) -> list[_Workspace]:
-    return []
-
-
-def _idle_workspaces(mdp: LayeredMDP) -> list[_Workspace]:
-    if (idle := _idle.get(mdp)) is None:
-        idle = _idle_of_shape(mdp.layout.widths, mdp.n_actions, mdp.reachable.tobytes()) if is_small(mdp) else []
-        _idle[mdp] = idle
-    return idle
 
 
 @kernel
@@ -119,7 +102,7 @@ def sensitivity_newton(problem: Problem, warm_start: Table, loss: Table) -> tupl
 
 
 def _solve(problem: Problem, start: ArrayLike | None, limit: int) -> tuple[Solution, _Workspace, list[_Workspace]]:
-    idle, loss = _idle_workspaces(problem.polytope.mdp), problem.loss
+    idle, loss = idle_workspaces(problem.polytope.model, problem.polytope.reachable, _Workspace), problem.loss
     try:
         used = idle.pop()  # taken out, so that two threads never share one
     except IndexError:

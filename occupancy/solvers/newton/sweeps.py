@@ -8,11 +8,13 @@ factor. It vanishes on a constant V, so its age does not disturb the direction t
 
 from occupancy.jit import inline, kernel
 from occupancy.jit.lanes import LANES, Lanes, fma, larger, load, magnitude, splat, store, worse, worst_of
+from occupancy.solvers.flows import horizon_of
 from occupancy.solvers.linear.blocks import strip_sums
-from occupancy.solvers.linear.dense import Extent, expect_layer, extent, spread_layer
+from occupancy.solvers.linear.dense import expect_layer, spread_layer
+from occupancy.solvers.linear.packing import Extent, extent
 from occupancy.solvers.linear.system import TINY
 from occupancy.solvers.newton.polish import Sizes, move_slack, note_step, set_flow
-from occupancy.solvers.newton.state import NewtonState, horizon_of
+from occupancy.solvers.newton.state import NewtonState
 
 
 @kernel
@@ -24,11 +26,11 @@ def sweep_forward(newton: NewtonState) -> float:
     worst = splat(0.0)
     set_flow(newton)
     for layer in range(horizon_of(newton)):
-        start, width, next_width = extent(newton.blocks, layer)
+        start, width, end, next_width = extent(newton.packing, layer)
         if width == LANES and next_width <= LANES:  # given constants, the compiler removes the loops
-            worst = _pass_forward(newton, layer, (start, LANES, LANES), worst)
+            worst = _pass_forward(newton, layer, (start, LANES, end, LANES), worst)
         else:
-            worst = _pass_forward(newton, layer, (start, width, next_width), worst)
+            worst = _pass_forward(newton, layer, (start, width, end, next_width), worst)
     return worst_of(worst)
 
 
@@ -38,18 +40,18 @@ def sweep_back(newton: NewtonState, residual: float) -> bool:
     sizes = (splat(0.0), splat(0.0))
     bend = 0.5 + 0.5 / newton.link.exponent if newton.link.is_power else 0.5
     for layer in range(horizon_of(newton) - 1, -1, -1):
-        start, width, next_width = extent(newton.blocks, layer)
+        start, width, end, next_width = extent(newton.packing, layer)
         if width == LANES and next_width <= LANES:
-            sizes = _pass_back(newton, layer, (start, LANES, LANES), bend, sizes)
+            sizes = _pass_back(newton, layer, (start, LANES, end, LANES), bend, sizes)
         else:
-            sizes = _pass_back(newton, layer, (start, width, next_width), bend, sizes)
+            sizes = _pass_back(newton, layer, (start, width, end, next_width), bend, sizes)
     return note_step(newton, residual, sizes)
 
 
 @inline
 def _missed(newton: NewtonState, layer: int, span: Extent, offset: int) -> Lanes:
     """N (D + N)^-1 D v at some states, where `level` holds v times the factor's root weights."""
-    start, width, _ = span
+    start, width, _, _ = span
     if layer == 0:
         return splat(0.0)
     strip = (newton.blocks.inverse, newton.blocks.square_start[layer] + offset * width)
@@ -60,7 +62,7 @@ def _missed(newton: NewtonState, layer: int, span: Extent, offset: int) -> Lanes
 @inline
 def _pass_forward(newton: NewtonState, layer: int, span: Extent, worst: Lanes) -> Lanes:
     flow, slack, response, inflow = newton.flow, newton.slack, newton.response, newton.inflow
-    (start, width, _), n_actions = span, newton.packing.n_actions
+    (start, width, _, _), n_actions = span, newton.packing.n_actions
     for offset in range(0, width, LANES):
         slot, pair, outflow, own = start + offset, start * n_actions + offset, splat(0.0), splat(TINY)
         for _ in range(n_actions):
@@ -89,8 +91,8 @@ def _pass_forward(newton: NewtonState, layer: int, span: Extent, worst: Lanes) -
 @inline
 def _pass_back(newton: NewtonState, layer: int, span: Extent, bend: float, sizes: Sizes) -> Sizes:
     response, change, step, ahead = newton.response, newton.change, newton.step, newton.mismatch
-    (start, width, _), n_actions = span, newton.packing.n_actions
-    expect_layer(newton.blocks, layer, span if layer + 1 < horizon_of(newton) else (start, width, 0), step, change)
+    (start, width, _, _), n_actions = span, newton.packing.n_actions
+    expect_layer(newton.blocks, layer, span if layer + 1 < horizon_of(newton) else (start, width, 0, 0), step, change)
     for offset in range(0, width, LANES):
         slot, pair, lost = start + offset, start * n_actions + offset, splat(0.0)
         for _ in range(n_actions):

@@ -1,7 +1,8 @@
 """Numbers in twice the working precision, as a rounded part and the rest."""
 
-from occupancy.jit import Const, Table, inline
+from occupancy.jit.arrays import Const, Table
 from occupancy.jit.exact import exact_fma, two_sum
+from occupancy.jit.kernels import inline
 
 Wide = tuple[float, float]
 

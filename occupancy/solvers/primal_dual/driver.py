@@ -1,0 +1,130 @@
+"""The primal-dual solver's iteration, and its tests for exactness."""
+
+import numpy as np
+
+from occupancy.jit import inline, kernel
+from occupancy.jit.lanes import LANES, if_less, load, splat, total, worse, worst_of
+from occupancy.solvers.flows import UNIT, copy, factorise_weights
+from occupancy.solvers.primal_dual.point import (
+    anchor,
+    follow_slack,
+    forget_multipliers,
+    grow,
+    move_multipliers,
+    set_cause,
+    start_at,
+)
+from occupancy.solvers.primal_dual.response import react
+from occupancy.solvers.primal_dual.state import PrimalDual
+from occupancy.solvers.primal_dual.step import carry_off, find_step
+from occupancy.solvers.status import FAILED, PAUSED, READY
+
+MOST_MAGNIFIED = 3e4  # past that, the rounding of a flow, a slope or a budget could show in the ninth digit
+_MOST_WEAR = 1e5
+_PATIENCE = 40
+_LEAST_MASS = 1e-120 * UNIT
+_DRIFT_PER_COST = 0.02
+
+
+@inline
+def renew_weights(newton: PrimalDual, most_drift: float) -> None:
+    """Factorise, if that is free or x has drifted further than this. In the second case the prices' effects go."""
+    is_stale = not newton.drift <= most_drift
+    if is_stale or newton.system.refactor_cost == 0:
+        factorise_weights(newton)
+        copy(newton.weight, newton.factored)
+        newton.factorisations += 1
+    if is_stale:
+        newton.drift, newton.border.has_effect[:] = 0.0, False
+
+
+@kernel
+def _measure_depth(newton: PrimalDual) -> None:
+    """A surplus at every state is the worst imbalance. In the long run, the heaviest state takes them all."""
+    copy(newton.inflow, newton.step)
+    if newton.system.is_closed:
+        newton.step[newton.inflow.argmax()] -= newton.inflow.sum()
+    carry_off(newton, newton.step, newton.change, 0.3, (0.0, 0.3))
+    is_sound = newton.system.leftover <= 0.5
+    newton.depth, newton.has_depth = max(2 * react(newton, newton.change), 1.0) if is_sound else np.inf, True
+
+
+@inline
+def _error_after(newton: PrimalDual, size: float) -> float:
+    """What a step of this size leaves: through curvature, through old weights, and in the linear solve."""
+    share = size * newton.depth
+    if newton.system.refactor_cost or newton.border.has_effect.any():
+        share += max(newton.drift, size / newton.size) if newton.drift else 0.0
+    return size * min(5 * share, 3.0) + newton.system.leftover * newton.depth
+
+
+@inline
+def _wear(newton: PrimalDual) -> float:
+    """The largest change of an ln x that the slack's accumulated rounding can cause, in roundings."""
+    worst = splat(0.0)
+    for pair in range(0, len(newton.wear), LANES):
+        worst = worse(
+            if_less(0.0, load(newton.flow, pair), load(newton.wear, pair) * load(newton.give, pair), 0.0), worst
+        )
+    return worst_of(worst) * max(newton.noise, 1.0)
+
+
+@inline
+def _is_trustworthy(newton: PrimalDual) -> bool:
+    """Whether rounding cannot have moved the solution that was found, and its budgets surely leave an interior."""
+    border, prices = newton.border, newton.border.prices
+    for index in range(len(border.limits)):
+        if prices.is_moving[index]:
+            steepness = border.steepest[index] * border.spent_size[index] / prices.fall[index, index]
+            if not 0 < max(steepness, 1.0) / prices.factor[index, index] < MOST_MAGNIFIED or not steepness > 0:
+                return False
+        elif not prices.overspent[index] < -1e-9 * border.spent_size[index]:
+            return False
+    return newton.noise < MOST_MAGNIFIED
+
+
+@inline
+def _has_masses(newton: PrimalDual) -> bool:
+    missing = splat(0.0)
+    for slot in range(0, len(newton.source), LANES):
+        missing += if_less(_LEAST_MASS, load(newton.inflow, slot), 0.0, load(newton.source, slot))
+    return total(missing) == 0
+
+
+@inline
+def _begin(newton: PrimalDual) -> None:
+    if newton.is_cold:
+        start_at(newton, newton.loss[:0])
+        forget_multipliers(newton)
+    elif not newton.has_start:
+        follow_slack(newton)
+    newton.iterations, newton.size, newton.is_begun = 0, np.inf, True
+    newton.has_depth, newton.has_start = not newton.measures_depth, False
+    newton.depth = 10.0 if newton.measures_depth else newton.depth
+
+
+@kernel
+def advance(newton: PrimalDual) -> int:
+    """Iterate until the solve ends or the budget is spent. Returns READY, FAILED or PAUSED."""
+    if not newton.is_begun:
+        _begin(newton)
+    for _ in range(newton.budget):
+        if newton.iterations >= min(_PATIENCE, newton.max_iterations):
+            return FAILED
+        newton.iterations, newton.total_iterations = newton.iterations + 1, newton.total_iterations + 1
+        renew_weights(newton, _DRIFT_PER_COST * max(newton.system.refactor_cost, 2.0))
+        if newton.size < 1e-2 and not newton.has_depth:
+            _measure_depth(newton)
+        set_cause(newton)
+        size, was_anchored = find_step(newton, 1.0), newton.is_anchored
+        if not (size < np.inf and newton.depth < MOST_MAGNIFIED):
+            return FAILED
+        error = _error_after(newton, max(size, newton.imbalance))
+        newton.size = max(size, newton.imbalance)
+        move_multipliers(newton)
+        grow(newton, size)
+        if error <= newton.tolerance and newton.has_depth:
+            if was_anchored or _wear(newton) < _MOST_WEAR:
+                return READY if _is_trustworthy(newton) and _has_masses(newton) else FAILED
+            anchor(newton)
+    return PAUSED
