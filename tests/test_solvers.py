@@ -26,10 +26,10 @@ def take_path(path, monkeypatch):
     monkeypatch.setattr(choice, "_DENSE_ADVANTAGE", 10**9 if path == "dense" else 0)
     monkeypatch.setattr(choice, "_SMALL_PAIRS", 0)
     if path == "last resort":
-        monkeypatch.setattr(newton, "SparseSystem", Factorising)
+        monkeypatch.setattr(choice, "SparseSystem", Factorising)
 
 
-class Factorising(newton.SparseSystem):
+class Factorising(sparse.SparseSystem):
     def solve(self, vector):
         self.solve_directly(vector)
 

@@ -114,6 +114,19 @@ def load(typing: Any, array: Any, start: Any) -> Any:
 
 
 @intrinsic
+def load_where(typing: Any, array: Any, start: Any, weights: Any) -> Any:
+    """`load`, in the lanes with a positive weight. The others are 0, and may lie outside the array."""
+
+    def emit(context: Any, builder: Any, declared: Any, values: Any) -> Any:
+        place, mask = _place(context, builder, declared, values), builder.fcmp_ordered(">", values[2], _REALS(0.0))
+        kind = ir.FunctionType(_REALS, [place.type, _POSITION, mask.type, _REALS])
+        function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.masked.load.v{LANES}f64.p0")
+        return builder.call(function, [place, _POSITION(8), mask, _REALS(0.0)])
+
+    return _LANES(array, types.int64, _LANES), emit
+
+
+@intrinsic
 def store(typing: Any, array: Any, start: Any, value: Any) -> Any:
     """array[start : start + LANES] = value"""
 

@@ -30,10 +30,13 @@ class SparseRows(FlowSystem):
         packing, self._dynamics, self._factor = self.packing, dynamics, None
         pairs, slots, probabilities = _entries(packing, dynamics, self.listed)
         probabilities *= self.discount
-        first_slot = packing.layer_start[:-1].astype(np.uint32).repeat(packing.widths)
-        self.leaving = Slices(packing.n_pairs, pairs, slots - first_slot[slots], probabilities)
-        first_pairs = first_slot[pairs // packing.n_actions] * np.uint32(packing.n_actions)
-        self.entering = Slices(packing.n_slots, slots, pairs - first_pairs, probabilities)
+        own_slots, own_pairs, widest = slots, pairs, int(packing.widths.max())
+        if packing.is_layered:
+            first_slot = packing.layer_start[:-1].astype(np.uint32).repeat(packing.widths)
+            own_slots = slots - first_slot[slots]
+            own_pairs = pairs - first_slot[pairs // packing.n_actions] * np.uint32(packing.n_actions)
+        self.leaving = Slices((packing.n_pairs, widest), pairs, own_slots, probabilities)
+        self.entering = Slices((packing.n_slots, widest * packing.n_actions), slots, own_pairs, probabilities)
 
     @kernel
     def expect(self, first: int, last: int, values: Vector, ahead: Vector) -> None:
