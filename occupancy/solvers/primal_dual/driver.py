@@ -23,7 +23,7 @@ MOST_MAGNIFIED = 3e4  # past that, the rounding of a flow, a slope or a budget c
 _MOST_WEAR = 1e5
 _PATIENCE = 40
 _LEAST_MASS = 1e-120 * UNIT
-_DRIFT_PER_COST = 0.02
+_DRIFT_PER_COST = 0.015
 
 
 @inline
@@ -96,7 +96,7 @@ def _begin(newton: PrimalDual) -> None:
     if newton.is_cold:
         start_at(newton, newton.loss[:0])
         forget_multipliers(newton)
-    elif not newton.has_start:
+    elif not (newton.has_start or newton.system.refactor_cost):  # it spares conjugate gradients
         follow_slack(newton)
     newton.iterations, newton.size, newton.is_begun = 0, np.inf, True
     newton.has_depth, newton.has_start = not newton.measures_depth, False

@@ -29,9 +29,9 @@ from occupancy.solvers.primal_dual.state import PrimalDual
 from occupancy.solvers.primal_dual.step import add_times, follow_rise
 
 _SHORT = 0.02
-_STEEPEST = 0.4  # the share of its slope that a rising x sheds before its logarithm goes on in a straight line
-_MOST_GAIN = 3.0  # bits by which an x may pass its state's mass
-_FAR = 0.5
+_STEEPEST = 0.2  # the share of its slope that a rising x sheds before its logarithm goes on in a straight line
+_MOST_GAIN = 1.0  # bits by which an x may pass its state's mass
+_FAR = 0.05  # after a longer step, the policy is a better guide to the masses than the step is
 
 
 @inline

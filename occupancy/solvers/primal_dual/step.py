@@ -118,8 +118,8 @@ def find_step(newton: PrimalDual, present: float) -> float:
     size = react(newton, newton.cause)
     _imbalances(newton, present, newton.step)
     # The step's own error is about its square, and nothing is gained below the tolerance.
-    aim = max(min(size, newton.size) ** 2 / 4, newton.tolerance / newton.depth / 4)
-    carry_off(newton, newton.step, newton.change, aim * present, (1e-4, 0.1) if present else (1e-12, 1e-12))
+    aim = max(min(size, newton.size) ** 2 / 10, newton.tolerance / newton.depth / 4)
+    carry_off(newton, newton.step, newton.change, aim * present, (3e-4, 0.1) if present else (1e-12, 1e-12))
     add_times(newton.cause, 1.0, newton.change)
     size = react(newton, newton.cause)
     if len(newton.border.limits):
