@@ -14,6 +14,7 @@ from occupancy.solvers.planning.plan import plan
 
 # Of a budget's own size. A linear program cannot tell a thinner interior from none.
 _THINNEST = 1e-11
+_MAGNIFIED = 1e4  # HiGHS takes coefficients below 1e-9 for 0, and rare transitions can decide the long run
 
 
 def _least_excess(polytope: Polytope, costs: Any, budgets: Any) -> tuple[float, Any]:
@@ -21,6 +22,7 @@ def _least_excess(polytope: Polytope, costs: Any, budgets: Any) -> tuple[float, 
     from scipy.optimize import linprog  # slow to import
 
     equalities, totals, inequalities, free = polytope.unconstrained.matrices()
+    equalities, totals = equalities * _MAGNIFIED, totals * _MAGNIFIED
     rows = sparse.csr_array(np.pad(costs, ((0, 0), (0, len(free) - costs.shape[1]))))
     upper = sparse.block_array([[rows, sparse.csr_array(-np.ones((len(costs), 1)))], [inequalities, None]])
     found = linprog(

@@ -111,6 +111,14 @@ class LeaderCore(Struct):
         """The change in the solved ln x when the sum changes by `loss`, to first order."""
         raise NotImplementedError
 
+    @virtual
+    def tether(self, weight: float) -> float:
+        """If the regulariser leaves the masses free: add so much of the divergence from the last x, in place of any.
+
+        Returns how far that x's logarithms are from those of the one before it.
+        """
+        raise NotImplementedError
+
     def finish(self) -> None:
         """Solve, or raise."""
         while not self.is_solved and (status := call_unchecked(type(self).solve, self)) != READY:

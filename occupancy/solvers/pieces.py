@@ -51,8 +51,11 @@ class Pieces(Struct):
     given_weight: Table
     weight: Table  # divided by each pair's rate
     has_rates: bool = True  # else the given weights serve
+    is_homogeneous: bool  # `PolicyEntropy` is all that there is
     heat: float  # 1 / eta
     haze: float  # the weight of an entropy that smooths a hard problem for a while
+    tether: float  # that of the divergence from the x whose logarithms are `centre`
+    centre: Vector
 
     def __init__(self, pieces: list[Piece], shape: tuple[int, int]) -> None:
         pieces = sorted(pieces, key=lambda piece: TARGETS.index(piece.target))
@@ -70,7 +73,8 @@ class Pieces(Struct):
                 self.given_weight[index] *= terms[0].power or 1.0
         for piece in reversed(pieces if _USERS in self.kind else []):
             self.functions = _Chain(first=piece.function, rest=self.functions)
-        self.weight = self.given_weight.copy()
+        self.is_homogeneous = not any(map(self.has, (PAIRS, COMPLEMENT, TRANSITIONS)))
+        self.weight, self.centre = self.given_weight.copy(), np.zeros(math.prod(shape) * self.is_homogeneous)
 
     def has(self, target: int) -> bool:
         """Whether some piece has this target."""
@@ -89,10 +93,18 @@ def _steepest_curve(function: Regulariser) -> float:
 
 
 @inline
+def is_scale_free(pieces: Pieces) -> bool:
+    """Whether no value depends on a mass."""
+    return pieces.is_homogeneous and not pieces.tether
+
+
+@inline
 def derivatives(pieces: Pieces, target: int, pair: int, log_x: float) -> Derivatives:
     """Of the sum of the pieces with this target."""
     bend, bent = pieces.haze if target == PAIRS else 0.0, 0.0
     slope = bend * log_x if bend else 0.0
+    if target == PAIRS and pieces.tether:
+        slope, bend = slope + pieces.tether * (log_x - pieces.centre[pair]), bend + pieces.tether
     weights = pieces.weight if pieces.has_rates else pieces.given_weight
     for piece in range(np.uint64(pieces.first[target]), np.uint64(pieces.first[target + 1])):
         weight, curve = weights[piece, np.uint64(pair)] * pieces.heat, pieces.curve[piece]
@@ -114,7 +126,7 @@ def _ask_user(pieces: Pieces, piece: int, log_x: float) -> Derivatives:
         return -np.inf, np.inf, 0.0
     bend = pieces.functions.bend(piece, log_x)
     curve = math.log(bend / pieces.functions.bend(piece, log_x + 0.01)) / 0.01
-    return pieces.functions.slope(piece, log_x), bend, curve if curve > 1e-6 else 0.0
+    return pieces.functions.slope(piece, log_x), bend, curve if abs(curve) > 1e-6 else 0.0
 
 
 @kernel

@@ -27,14 +27,14 @@ class BudgetLeader(PricedLeader):
     def solve(self) -> int:
         if self.is_solved:
             return READY
-        if not self.solves:
+        if not (self.solves or self.tethers):
             self.may_heat = not self.has_goal  # there, heat would pay a policy to go round for ever
         for _ in range(1 + 100_000 // self.x.size):
             status = iterate(self)
             if status != PAUSED:
                 if self.stage < 1:
                     enter_stage(self, 1.0)
-                self.solves, self.failures, self.size = 0, 0, 0.0
+                self.solves, self.failures, self.tethers, self.size = 0, 0, 0, 0.0
                 self.is_solved = status == READY
                 return status
         return PAUSED
@@ -99,10 +99,13 @@ class BudgetLeader(PricedLeader):
         prices = self.prices
         prices.is_moving[:], self.has_effect[:] = prices.price[:, 0] > 0, False
         find_effects(self, True)
-        self.inner.respond(loss, self.change, True)
-        prices.overspent[:] = self.costs @ (self.change * self.x).ravel()
-        find_direction(prices, 0)
-        total = loss + (prices.direction @ self.costs).reshape(loss.shape)
+        pull, tether = np.zeros(loss.shape), self.tether_share * self.policy_weight / self.eta
+        for _ in range(30 if tether else 1):  # the tether's end follows x
+            self.inner.respond(loss + pull, self.change, True)
+            prices.overspent[:] = self.costs @ (self.change * self.x).ravel()
+            find_direction(prices, 0)
+            total = loss + pull + (prices.direction @ self.costs).reshape(loss.shape)
+            pull = -tether * (self.change + (prices.direction @ self.effects).reshape(loss.shape))
         return self.inner.sensitivity_to(total)._replace(prices=prices.direction.copy())
 
     def present_model(self, model: Any) -> Any:
@@ -122,9 +125,9 @@ class BudgetLeader(PricedLeader):
 
     def failure(self) -> SolverError:
         self.check()
-        if self.inner.is_solved:
-            return SolverError("the prices of the budgets did not converge" + self.advice)
-        return SolverError(f"{self.inner.failure()}{self.advice}")
+        return (
+            SolverError("the prices of the budgets did not converge") if self.inner.is_solved else self.inner.failure()
+        )
 
     def limit_iterations(self, most: int) -> None:
         self.most_solves = most
@@ -135,14 +138,14 @@ class BudgetLeader(PricedLeader):
 
     def carried(self) -> Carried:
         yield from ((self.inner, name) for name in ("loss", "loss_error"))
-        yield from ((self, name) for name in ("x", "policy", "effects", "has_effect", "sensitivity"))
+        yield from ((self, name) for name in ("x", "policy", "effects", "has_effect", "sensitivity", "tether_share"))
         yield from ((self.prices, name) for name in ("price", "fall"))
         yield from self.inner.carried()
 
     def start_afresh(self) -> None:
         self.inner.restore({name: getattr(self, name) for name in ("loss", "loss_error", "entry_loss", "rates", "eta")})
         self.inner.start_afresh()
-        self.prices.price[:] = 0.0
+        self.prices.price[:] = self.tether_share = 0.0
         _note_change(self)
 
     def carry_on(self) -> None:

@@ -19,10 +19,8 @@ _ROUNDING = 2.0**-50
 _SUSPICIOUS_SOLVES, _PATIENCE, _MOST_SOLVES = 60, 100, 5000
 _MOST_FAILURES = 30
 _SUSPICIOUS_SENSITIVITY = 1e6
-_FLAT = (
-    ". PolicyEntropy alone leaves the masses of states free on this polytope, so a binding budget can have no single "
-    "minimiser: add a term such as 1e-3 * Shannon()"
-)
+_TETHER_SOLVES, _MOST_TETHERS = 30, 200
+_FIRST_TETHER, _LEAST_TETHER, _LEAST_PULL = 1e-2, 1e-6, 2e-12  # of the policy's temperature
 
 
 class PricedLeader(LeaderCore):
@@ -49,13 +47,16 @@ class PricedLeader(LeaderCore):
     stage: float = 1.0  # the share of eta that the inner leader has
     may_heat: bool
     has_goal: bool
+    # `PolicyEntropy` alone gives the dual function kinks. Proximal steps, each tethered to the last x, have none.
+    policy_weight: float  # 0 for any other regulariser
+    tether_share: float
+    tethers: int  # in this solve
+    tether_move: float
 
     def __init__(self, problem: Problem, inner: LeaderCore) -> None:
         super().__init__(problem)
-        is_flat = all(piece.target == "policy" for piece in problem.pieces())
-        self.advice = (
-            _FLAT if is_flat and (problem.polytope.kind == "long-run" or not problem.polytope.is_known) else ""
-        )
+        if all(piece.target == "policy" for piece in problem.regulariser.pieces()):
+            self.policy_weight = float(np.min(sum(piece.weight for piece in problem.pieces()))) * self.eta
         self.polytope, self.inner, count = problem.polytope, inner, len(problem.polytope.budgets)
         self.costs, self.budgets = problem.polytope.costs.reshape(count, -1), problem.polytope.budgets
         self.largest_cost, self.spent_size = np.abs(self.costs).max(axis=1), np.zeros(count)
@@ -103,6 +104,8 @@ def enter_stage(leader: PricedLeader, stage: float) -> None:
     """Give the inner leader this share of eta."""
     leader.stage, leader.size, leader.has_effect[:], leader.change[:] = stage, 0.0, False, 0.0
     leader.inner.add(leader.change, leader.eta * stage)
+    if leader.tether_share:
+        leader.inner.tether(leader.tether_share * leader.policy_weight / (leader.eta * stage))
 
 
 @inline
@@ -115,6 +118,26 @@ def _start_hot(leader: PricedLeader) -> None:
     leader.may_heat = False
     move_prices(leader, 0.0)
     enter_stage(leader, 1 / (leader.eta * largest))
+
+
+@kernel
+def _tether(leader: PricedLeader, share: float) -> float:
+    leader.tether_share, leader.size, leader.has_effect[:] = share, 0.0, False
+    leader.solves = leader.failures = 0
+    return leader.inner.tether(share * leader.policy_weight / (leader.eta * leader.stage))
+
+
+@inline
+def _tether_anew(leader: PricedLeader) -> int:
+    """After a proximal step: the next one, unless the tether no longer pulls. It is loosened while x only drifts."""
+    share, last_move = leader.tether_share, leader.tether_move if leader.tethers else np.inf
+    leader.tether_move, leader.tethers = _tether(leader, share), leader.tethers + 1
+    if leader.tether_move * share <= _LEAST_PULL:
+        leader.inner.is_solved = True
+        return READY
+    if leader.tether_move > last_move / 5:
+        _tether(leader, max(share / 5, _LEAST_TETHER))
+    return PAUSED if leader.tethers < _MOST_TETHERS else FAILED
 
 
 @kernel
@@ -244,7 +267,10 @@ def iterate(leader: PricedLeader) -> int:
     prices = leader.prices
     if leader.solves > leader.most_solves or leader.failures > _MOST_FAILURES:
         return FAILED
-    if leader.solves > _PATIENCE and leader.may_heat:
+    may_tether = leader.policy_weight > 0 and not leader.tether_share
+    if leader.solves > _TETHER_SOLVES and may_tether:
+        _tether(leader, _FIRST_TETHER)
+    elif leader.solves > _PATIENCE and leader.may_heat:
         _start_hot(leader)
     if not _spend(leader):
         if leader.may_heat:
@@ -273,7 +299,7 @@ def iterate(leader: PricedLeader) -> int:
     is_stuck = miss < 5e-14 and size > leader.size / 2 > 0 and size < 1e-3
     if ((size <= TOLERANCE and miss <= 10 * TOLERANCE) or is_stuck) and not is_loose and leader.stage == 1:
         _finish(leader)
-        return READY
+        return _tether_anew(leader) if leader.tether_share else READY
     is_closing_in, leader.size = not size > 0.7 * leader.size > 0 or size < 1e-9, size
     if size < 0.3 and is_closing_in and (miss < 1e-3 or longest < 1 or size > 1e-3):
         move_prices(leader, min(1.0, longest))

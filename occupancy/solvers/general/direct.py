@@ -7,8 +7,15 @@ from scipy import sparse
 
 from occupancy.jit import Flags, Indices, Vector, inline, kernel
 from occupancy.solvers.general.hessian import Hessian, leak_of
-from occupancy.solvers.general.network import GROUND, Network, entries_of, pairs_of, span
-from occupancy.solvers.linear.band import Band, add_line, factorise_symmetric, solve_chain, solve_symmetric
+from occupancy.solvers.general.network import BOOST, GROUND, Network, entries_of, pairs_of, span
+from occupancy.solvers.linear.band import (
+    Band,
+    add_line,
+    factorise_symmetric,
+    solve_chain,
+    solve_for_transfers,
+    solve_symmetric,
+)
 
 _FEWEST_TO_ORDER = 128
 
@@ -54,7 +61,11 @@ class DirectHessian(Hessian):
 
     @kernel
     def solve(self, vector: Vector, reduction: float) -> None:
-        solve_symmetric(self.band, vector)
+        if self.band.has_weak_links:
+            _list_transfers(self)
+            solve_for_transfers(self.band, self.chain, vector)
+        else:
+            solve_symmetric(self.band, vector)
 
     @kernel
     def find_masses(self, masses: Vector, tolerance: float) -> None:
@@ -63,16 +74,36 @@ class DirectHessian(Hessian):
         chain.ground[:] = 1.0
         for state in range(len(node)):
             if node[state] != GROUND:
-                leak, at = 1 - network.discount, chain.start[node[state]]
+                leak, at = (1 - network.discount) * BOOST, chain.start[node[state]]
                 for pair in pairs_of(network, state):
                     for entry in entries_of(network, pair) if network.used[pair] else span(0, 0):
-                        chance = network.policy[pair] * network.discount * network.probability[entry]
+                        chance = network.chance[pair] * network.discount * network.probability[entry]
                         if node[network.successor[entry]] == GROUND:
                             leak += chance
                         else:
                             chain.entries[at + node[network.successor[entry]]] += chance
                 chain.ground[node[state]] = leak
-        solve_chain(chain, masses)
+        solve_chain(chain, masses, BOOST)
+
+
+@inline
+def _list_transfers(hessian: DirectHessian) -> None:
+    """Write into `chain` what `amount` takes from node to node."""
+    network, chain = hessian.network, hessian.chain
+    chain.entries[:] = chain.ground[:] = 0.0
+    for state in range(len(network.node)):
+        own = network.node[state]
+        for pair in pairs_of(network, state):
+            if own != GROUND:
+                chain.ground[own] += hessian.amount[pair] * leak_of(network, pair)
+            for entry in entries_of(network, pair) if network.used[pair] else span(0, 0):
+                other = network.node[network.successor[entry]]
+                moved = hessian.amount[pair] * network.discount * network.probability[entry]
+                first, second = min(own, other), max(own, other)
+                if first == GROUND != second:
+                    chain.ground[second] += moved if second == own else -moved
+                elif first != second:
+                    chain.entries[chain.start[first] + second] += moved if first == own else -moved
 
 
 @inline

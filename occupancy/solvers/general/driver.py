@@ -8,15 +8,17 @@ from occupancy.jit import inline, kernel
 from occupancy.jit.wide import excess, plus, put, wide_at
 from occupancy.solvers.general.classes import plan_shares, take_shares
 from occupancy.solvers.general.masses import follow_cycles, follow_layers
-from occupancy.solvers.general.network import LOG_UNIT, Network, entries_of, pairs_of
+from occupancy.solvers.general.network import LOG_UNIT, Network, entries_of, pairs_of, set_policy
 from occupancy.solvers.general.response import respond
 from occupancy.solvers.general.stages import PATIENCE, enter_stage, retreat
 from occupancy.solvers.general.state import Driver, copy_point
 from occupancy.solvers.general.step import factorise, find_step
 from occupancy.solvers.leader_core import TOLERANCE
+from occupancy.solvers.pieces import is_scale_free
 from occupancy.solvers.status import FAILED, PAUSED, READY
 
 _STAGE_TOLERANCE = 0.05
+_MOST_BOLD_STEPS = 10
 
 
 @kernel
@@ -44,7 +46,7 @@ def _start_cold(driver: Driver) -> None:
             count += network.used[pair]
             least = min(least, network.loss.flat[pair]) if network.used[pair] else least
         for pair in pairs_of(network, state):
-            network.policy[pair] = 1 / count if network.used[pair] else 0.0
+            set_policy(network, pair, 1 / count if network.used[pair] else 0.0)
     if network.is_layered:
         driver.rows.centre()
         follow_layers(driver.rows, False)
@@ -80,7 +82,7 @@ def _evaluate(driver: Driver, keeps_units: bool) -> None:
         _follow(driver)
         if not network.has_new_followers:
             break
-    if driver.is_scale_free:
+    if is_scale_free(driver.pieces):
         _assume_true_masses(network)
     _measure(driver, keeps_units)
 
@@ -149,7 +151,7 @@ def _move(driver: Driver, length: float) -> None:
         if move * curve < -1e-9:
             move = -math.log1p(-move * curve) / curve
         elif move * curve > 1e-9:
-            move = -math.log1p(-min(move * curve, 0.4)) / curve + max(move - 0.4 / curve, 0.0)
+            move = -math.log1p(-min(move * curve, 0.4)) / curve + max(move * curve - 0.4, 0.0) / curve
         scale = network.log_scale[network.component[state]]
         network.log_mass[state] = min(max(network.log_mass[state] + move, scale + lowest), scale + highest)
         if not network.is_layered:
@@ -172,7 +174,12 @@ def _search(driver: Driver, size: float) -> bool:
         # Near the end the merit may be noise. But whole steps that gain nothing may be going to and fro over a kink.
         is_circling = driver.idle_steps > 0 and 1e-22 < merit < 1e-6 and halvings < 4
         is_trusted = size < 1e-4 and driver.merit < 1e-6 and not is_circling
-        if driver.merit < merit * (1 - (0.3 if is_circling else 1e-4) * length) or is_forced or is_trusted:
+        # With a long view the merit can rise steeply along a good step, and the next few steps mend that.
+        is_bold = driver.creeping_steps >= 2 and driver.bold_steps < _MOST_BOLD_STEPS and driver.merit < np.inf
+        if driver.merit < merit * (1 - (0.3 if is_circling else 1e-4) * length) or is_forced or is_trusted or is_bold:
+            driver.bold_steps += is_bold
+            if not (is_bold or driver.network.is_layered):
+                driver.creeping_steps = driver.creeping_steps + 1 if halvings >= 2 else 0
             driver.short_steps += halvings >= 5
             driver.factor_drift += size * length
             _measure(driver, False)
@@ -222,7 +229,7 @@ def _share_anew(driver: Driver, size: float, change: float) -> bool:
         return False
     copy_point(driver.network, driver.base, True)
     _move(driver, 1.0)
-    take_shares(driver.classes, driver.is_scale_free)
+    take_shares(driver.classes, is_scale_free(driver.pieces))
     driver.is_evaluated, driver.jumps, driver.attempt_iterations = False, driver.jumps + 1, 0
     driver.size, driver.least_error, driver.factor_drift = np.inf, np.inf, driver.factor_drift + change
     return True
@@ -239,7 +246,7 @@ def advance(driver: Driver) -> int:
             driver.is_evaluated = True
         size = _find_direction(driver) if driver.merit < np.inf else np.inf
         if driver.has_classes and max(size, driver.residual) < 0.01:
-            change = plan_shares(driver.classes, driver.step, driver.is_scale_free)
+            change = plan_shares(driver.classes, driver.step, is_scale_free(driver.pieces))
             if not (change < np.inf and driver.jumps < 300):
                 size = np.inf
             elif _share_anew(driver, size, change):

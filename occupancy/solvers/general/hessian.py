@@ -33,7 +33,7 @@ class Hessian(Struct):
 
     @virtual
     def solve(self, vector: Vector, reduction: float) -> None:
-        """Turn the nodes' imbalances into rises, in place, that leave at most `reduction` of them."""
+        """Turn the nodes' imbalances from `amount` into rises, in place, that leave at most `reduction` of them."""
         raise NotImplementedError
 
     @virtual

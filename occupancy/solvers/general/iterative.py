@@ -4,7 +4,7 @@ import numpy as np
 
 from occupancy.jit import Indices, Links, Vector, inline, kernel
 from occupancy.solvers.general.hessian import Hessian, leak_of, multiply, node_vector_size, to_nodes
-from occupancy.solvers.general.network import GROUND, Network, entries_of, pairs_of, span
+from occupancy.solvers.general.network import BOOST, GROUND, Network, entries_of, pairs_of, span
 
 _ROUGH_PATIENCE = 200
 
@@ -105,12 +105,12 @@ class IterativeHessian(Hessian):
             last, worst, self.lost[:] = worst, 0.0, 0.0
             for state in span(0, len(mass)):
                 if node[state] != GROUND:
-                    inflow = masses[node[state]]
+                    inflow = masses[node[state]] * BOOST
                     for at in span(self.column_start[state], self.column_start[state + 1]):
                         inflow += self.chance[at] * mass[self.origin[at]]
                     new = inflow / self.leaving[state]
                     worst, mass[state] = max(worst, abs(new - mass[state]) / new), new
-                    self.lost[network.component[state]] += new * self.leak[state]
+                    self.lost[network.component[state]] += new / BOOST * self.leak[state]
             # The total mass is the slowest thing to settle, but all that starts must leave.
             for state in range(len(mass)):
                 if self.lost[network.component[state]] > 0:
@@ -137,10 +137,10 @@ def _measure(hessian: IterativeHessian) -> tuple[float, float]:
 def _list_moves(hessian: IterativeHessian) -> None:
     network = hessian.network
     for state in range(len(network.live)):
-        leak, leaving = 1 - network.discount, 0.0
+        leak, leaving = (1 - network.discount) * BOOST, 0.0
         for pair in pairs_of(network, state):
             for entry in entries_of(network, pair):
-                chance = network.policy[pair] * network.discount * network.probability[entry]
+                chance = network.chance[pair] * network.discount * network.probability[entry]
                 chance = 0.0 if network.successor[entry] == state else chance
                 hessian.chance[hessian.place[entry]] = chance
                 if network.node[network.successor[entry]] == GROUND:

@@ -27,7 +27,6 @@ from occupancy.solvers.general.tied_rows import TiedRows
 from occupancy.solvers.leader_core import Carried, LeaderCore, Sensitivity, accumulate, check_increment
 from occupancy.solvers.pieces import (
     COMPLEMENT,
-    PAIRS,
     POLICY,
     TRANSITIONS,
     Pieces,
@@ -39,7 +38,8 @@ from occupancy.solvers.status import FAILED, READY
 # A band wins until its work is this many times the model's entries.
 _BAND_ADVANTAGE, _BAND_ADVANTAGE_WITH_CYCLES = 1500, 250
 _MOST_BAND_ENTRIES, _MOST_BAND_WORK = 30_000_000, 3e11
-_LOG_TRICKLE, _LOG_WEIGHT_RANGE = math.log(1e-307), 1700 * math.log(2)
+_LEAST_CENTRE, _LEAST_SEEN = -800.0, -700.0  # logarithms of an x
+_LOG_TRICKLE, _LOG_WEIGHT_RANGE = -335 * math.log(10), 1700 * math.log(2)
 
 
 class _Solver(Driver):
@@ -48,11 +48,10 @@ class _Solver(Driver):
     def __init__(self, problem: Problem) -> None:
         polytope, network = problem.polytope, Network(problem.polytope)
         pieces = Pieces(problem.regulariser.pieces(), polytope.shape)
-        is_scale_free = not any(map(pieces.has, (PAIRS, COMPLEMENT, TRANSITIONS)))
         if problem.is_on_transitions:
             rows: Rows = SoftRows(network, polytope, pieces)
         else:
-            rows = Rows(network) if polytope.is_known else TiedRows(network, polytope, not is_scale_free)
+            rows = Rows(network) if polytope.is_known else TiedRows(network, polytope, pieces)
         order_nodes(network)
         self.end = np.zeros(network.n_nodes, np.int64)
         find_band(network, isinstance(rows, TiedRows), self.end)
@@ -65,7 +64,7 @@ class _Solver(Driver):
         else:
             hessian = IterativeHessian(network, is_coupled, 200 + int(work / size / 20) if self.has_room else 20_000)
         super().__init__(Response(network, rows, pieces), Step(network, hessian))
-        self.is_scale_free, self.has_goal = is_scale_free, polytope.kind == "goal"
+        self.has_goal = polytope.kind == "goal"
         self.budget = 1 + int(1e8 / (min(work, _BAND_ADVANTAGE * size) + 100 * size))
         network.trickle = math.exp(max(_LOG_TRICKLE, -_LOG_WEIGHT_RANGE / (1 + pieces.curve.max())) + LOG_UNIT)
         network.ground_anchors()
@@ -211,6 +210,18 @@ class GeneralLeader(LeaderCore):
         for pair in range(loss.size):
             growth.flat[pair] = step.hessian.growth[pair] if self.x.flat[pair] > 0 else 0.0
 
+    @kernel
+    def tether(self, weight: float) -> float:
+        network, pieces, moved = self.driver.network, self.driver.pieces, 0.0
+        for pair in range(len(network.used)):
+            log_x = max(network.log_mass[pair // network.n_actions] + network.log_policy[pair], _LEAST_CENTRE)
+            log_x = log_x if network.used[pair] and log_x < np.inf else 0.0
+            if max(log_x, pieces.centre[pair]) > _LEAST_SEEN or log_x > pieces.centre[pair] + 1e-6:
+                moved = max(moved, abs(log_x - pieces.centre[pair]))
+            pieces.centre[pair] = log_x
+        pieces.tether, self.is_solved, self.is_begun = weight, False, False
+        return moved
+
     def sensitivity_to(self, loss: Table) -> Sensitivity:
         self.respond(loss, x := np.zeros(loss.shape), True)
         x *= self.x
@@ -246,13 +257,13 @@ class GeneralLeader(LeaderCore):
         masses = np.where(x > 0, x, 0.0).sum(axis=1)
         has_values = np.shape(values) == masses.shape and np.isfinite(values).all()
         if (masses < (2 if network.is_layered else 1e30)).all() and masses.any() and (network.is_layered or has_values):
-            network.log_mass[:] = np.log(np.maximum(masses, network.trickle / UNIT))
+            network.log_mass[:] = np.log(np.maximum(masses, least := max(network.trickle / UNIT, 1e-307)))
             network.log_policy[:] = (np.log(np.fmax(x, 1e-300)) - network.log_mass[:, None]).ravel()
             if not network.is_layered:
                 network.value[:, 0], network.gain[:, 0] = values * network.live, solution.gain or 0.0
             if network.is_long_run:
                 shares = np.bincount(network.component, masses * network.live) / masses.sum()
-                network.log_scale[:] = np.log(np.maximum(shares, network.trickle / UNIT))
+                network.log_scale[:] = np.log(np.maximum(shares, least))
             self.driver.is_cold = False
 
     def present_model(self, model: Any) -> Any:
@@ -278,11 +289,12 @@ class GeneralLeader(LeaderCore):
             "follows",
         )
         yield from ((network, name) for name in names)
+        yield from ((driver.pieces, name) for name in ("tether", "centre"))
         yield from ((driver.rows, name) for name in driver.rows.carried)
 
     def start_afresh(self) -> None:
         self.is_solved = self.is_begun = self.is_adopted = False
-        self.driver.is_cold = True
+        self.driver.is_cold, self.driver.pieces.tether = True, 0.0
         if self.rates.size:
             divide_weights(self.driver.pieces, self.rates)
 

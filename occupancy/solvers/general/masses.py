@@ -4,7 +4,7 @@ import math
 
 from occupancy.jit import Vector, inline, kernel
 from occupancy.solvers.general.hessian import Hessian
-from occupancy.solvers.general.network import GROUND, LOG_UNIT, UNIT, Network, entries_of, pairs_of, release
+from occupancy.solvers.general.network import BOOST, GROUND, LOG_UNIT, UNIT, Network, entries_of, pairs_of, release
 from occupancy.solvers.general.rows import Rows, add_inflows
 
 
@@ -39,7 +39,7 @@ def follow_cycles(hessian: Hessian, nodes: Vector, tolerance: float) -> None:
                 for pair in pairs_of(network, state):
                     for entry in entries_of(network, pair):
                         if node[network.successor[entry]] != GROUND:
-                            moved = mass[state] * network.policy[pair] * network.probability[entry]
+                            moved = mass[state] * (1 / BOOST) * network.chance[pair] * network.probability[entry]
                             nodes[node[network.successor[entry]]] += moved
         hessian.find_masses(nodes, tolerance)
         if not (network.is_long_run and _move_anchors(network, nodes)):

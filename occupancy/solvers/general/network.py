@@ -13,6 +13,7 @@ from occupancy.polytope.polytope import Polytope
 # Masses are held in units of 2 ** -850, so that a tiny mass over a huge bend is still a float64.
 UNIT = 2.0**850
 LOG_UNIT = math.log(UNIT)
+BOOST = 2.0**120  # of a policy's chances, so that a flow from a heavy state reaches below the trickle
 GROUND = -1  # the node of a state whose value does not move
 if TYPE_CHECKING:
     Span = range
@@ -25,7 +26,7 @@ else:
 
 
 _ON_STATES = ("log_mass", "mass", "mismatch", "residue", "stiffness", "temperature", "curve", "shift")
-_ON_PAIRS = ("log_policy", "policy", "flow", "bend", "elasticity", "push")
+_ON_PAIRS = ("log_policy", "policy", "chance", "flow", "bend", "elasticity", "push")
 
 
 class Network(Struct):
@@ -70,6 +71,7 @@ class Network(Struct):
 
     log_policy: Vector
     policy: Vector
+    chance: Vector  # the policy, boosted
     flow: Vector  # x, in units
     bend: Vector  # d slope / d ln x, at a fixed mass
     elasticity: Vector  # d ln x / d log_mass
@@ -128,9 +130,23 @@ def entries_of(network: Network, pair: int) -> Span:
 
 
 @inline
+def log_of(mass: float) -> float:
+    """The logarithm of a mass that is given in units."""
+    return math.log(mass / UNIT) if mass > 1e-300 * UNIT else math.log(mass) - LOG_UNIT
+
+
+@inline
+def set_policy(network: Network, pair: int, share: float) -> None:
+    """Given `log_policy`, and its exponential as far as a float holds that."""
+    is_tiny = share < 1e-300 and network.used[pair]
+    network.policy[pair] = share
+    network.chance[pair] = math.exp(network.log_policy[pair] + math.log(BOOST)) if is_tiny else share * BOOST
+
+
+@inline
 def release(network: Network, state: int) -> None:
     """Share a state's true mass among its pairs."""
     assumed = network.log_mass[state] - network.log_scale[network.component[state]]
-    network.mismatch[state] = math.log(network.mass[state] / UNIT) - assumed
+    network.mismatch[state] = log_of(network.mass[state]) - assumed
     for pair in pairs_of(network, state):
-        network.flow[pair] = network.mass[state] * network.policy[pair]
+        network.flow[pair] = network.mass[state] * (1 / BOOST) * network.chance[pair]

@@ -6,14 +6,14 @@ import numpy as np
 
 from occupancy.jit import Table, Vector, inline, kernel
 from occupancy.jit.wide import excess, minus, plus, put, wide_at
-from occupancy.solvers.general.network import Network, pairs_of, span
+from occupancy.solvers.general.network import Network, pairs_of, set_policy, span
 from occupancy.solvers.general.rows import Rows
 from occupancy.solvers.general.shares import Shares, equalise, normalise, take_last_step
 from occupancy.solvers.pieces import COMPLEMENT, PAIRS, POLICY, TRANSITIONS, Pieces, derivatives
 
 # `PolicyEntropy` alone leaves the mass free. The Hessian then has this share of the temperature as a stiffness.
 _LEAST_STIFFNESS = 1e-7
-_MOST_BEND, _LEAST_REST = 1e305, 1e-295
+_MOST_BEND, _LEAST_REST = 1e307, 1e-304
 
 
 class Response(Shares):
@@ -134,7 +134,7 @@ def respond(response: Response, state: int) -> bool:
     temperature = _mean_bend(response) if response.has_complement else 1 / softness
     network.temperature[state] = temperature + 1e-4 * abs(value)  # a residue is known to no more than that
     network.stiffness[state] = stiffness = max(stiffness, _LEAST_STIFFNESS * temperature)
-    network.curve[state] = min(bent / stiffness, 4.0)
+    network.curve[state] = min(max(bent / stiffness, -4.0), 4.0)
     whole = plus(wide_at(response.rows.cost, response.item[response.top]), (value, 0.0))
     if network.is_layered:
         put(network.value, state, whole)
@@ -145,7 +145,8 @@ def respond(response: Response, state: int) -> bool:
         )
     take_last_step(response)
     for at in items:
-        network.log_policy[response.item[at]], network.policy[response.item[at]] = response.log_share[at], share[at]
+        network.log_policy[response.item[at]] = response.log_share[at]
+        set_policy(network, response.item[at], share[at])
     return abs(whole[0]) < np.inf and stiffness < np.inf
 
 
@@ -161,8 +162,8 @@ def _mean_bend(response: Response) -> float:
 @kernel
 def write_slopes(response: Response, out: Table) -> None:
     """The derivative in each x of the regulariser's terms in x, over eta."""
-    network = response.network
-    out[:] = 0.0
+    network, tether = response.network, response.pieces.tether
+    out[:] = response.pieces.tether = 0.0
     for state in range(len(network.live)):
         if network.live[state]:
             _load(response, state)
@@ -174,3 +175,4 @@ def write_slopes(response: Response, out: Table) -> None:
                     slope -= response.share[other] * response.entropy[other]
                     slope += 0.0 if other == at else response.rest_slope[other]
                 out.flat[response.item[at]] = slope
+    response.pieces.tether = tether

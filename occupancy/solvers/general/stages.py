@@ -7,7 +7,7 @@ import numpy as np
 from occupancy.jit import inline, kernel
 from occupancy.jit.wide import plus, put, times, wide_at
 from occupancy.solvers.general.state import Driver, copy_point
-from occupancy.solvers.pieces import PAIRS, derivatives
+from occupancy.solvers.pieces import PAIRS, derivatives, is_scale_free
 
 _HAZE = 0.01
 PATIENCE = 30  # iterations, before the loss is taken on in smaller stages
@@ -17,7 +17,7 @@ PATIENCE = 30  # iterations, before the loss is taken on in smaller stages
 def begin(driver: Driver) -> None:
     """Start a solve, from the last one's point unless `is_cold` is set."""
     driver.iterations, driver.solved_stage, driver.growth, driver.is_warm = 0, 0.0, 8.0, not driver.is_cold
-    driver.is_hazy, driver.is_last_path, driver.path_start = False, driver.is_scale_free, 0
+    driver.is_hazy, driver.is_last_path, driver.path_start = False, is_scale_free(driver.pieces), 0
     enter_stage(driver, 1.0)
 
 
@@ -49,7 +49,7 @@ def enter_stage(driver: Driver, stage: float) -> None:
         driver.network.toll = 2 * slope
     driver.is_evaluated, driver.attempt_iterations, driver.short_steps = False, 0, 0
     driver.size = driver.factor_drift = driver.least_error = np.inf
-    driver.jumps = 0
+    driver.jumps = driver.creeping_steps = driver.bold_steps = 0
     driver.residual = 1.0 if driver.is_cold else 0.0
 
 

@@ -38,7 +38,6 @@ class Driver(Struct):
     response: Response
     step: Step
     discount: float
-    is_scale_free: bool  # no value depends on a mass
     has_goal: bool
     is_hazy: bool  # the stages add an entropy, and do not change the heat
     is_last_path: bool
@@ -72,6 +71,8 @@ class Driver(Struct):
     growth: float
     attempt_iterations: int
     short_steps: int
+    creeping_steps: int  # in a row
+    bold_steps: int  # taken in this attempt, whatever their merit
     least_error: float
     idle_steps: int  # since that last fell by half
     jumps: int  # of the classes' masses, in this stage

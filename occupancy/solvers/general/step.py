@@ -52,15 +52,16 @@ def factorise(step: Step) -> None:
 def _balance(step: Step, correction: float, nodes: Vector) -> None:
     """Find the rises that keep the flows in balance, with `correction` times the mismatch to remove."""
     network, hessian = step.network, step.hessian
-    if correction:
-        for state in range(len(network.live)):
-            for pair in pairs_of(network, state):
-                hessian.amount[pair] = network.flow[pair] * network.mismatch[state]
-        add_outflows(hessian, network.probability)
     for pair in range(len(step.cause)):
-        hessian.advantage[pair] = -step.cause[pair]
+        hessian.advantage[pair], hessian.amount[pair] = -step.cause[pair], 0.0
     react(hessian)
-    add_outflows(hessian, network.lean)
+    if len(network.give):  # then a pair's added flow leans otherwise than its present one
+        add_outflows(hessian, network.lean)
+        hessian.amount[:] = 0.0
+    for state in range(len(network.live) if correction else 0):
+        for pair in pairs_of(network, state):
+            hessian.amount[pair] += network.flow[pair] * network.mismatch[state]
+    add_outflows(hessian, network.probability)
     to_nodes(hessian, nodes)
     hessian.solve(nodes, step.reduction)
     _take_effect(step, nodes, False)

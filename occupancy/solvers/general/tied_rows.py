@@ -17,6 +17,7 @@ from occupancy.solvers.general.network import LOG_UNIT, Network, entries_of, spa
 from occupancy.solvers.general.pouring import UNSEEN, Pouring, meet_demands, place_leftovers, pour
 from occupancy.solvers.general.rows import add_inflows, layer_pairs, mean_value, set_cost
 from occupancy.solvers.general.sets import SetRows
+from occupancy.solvers.pieces import Pieces, is_scale_free
 
 _STIFFER = 30.0
 _TOLERANCE = 1e-13  # of a state's mass, in a group's demands
@@ -26,7 +27,7 @@ class TiedRows(SetRows):
     """`order` lists each layer's live states from its offset on, the most favoured first."""
 
     pouring: Pouring
-    can_tie: bool  # not if values do not depend on masses, for then any best row will do
+    pieces: Pieces
     order: Indices
     order_end: Indices
     best: Vector  # what the rows poured on the way back
@@ -39,10 +40,10 @@ class TiedRows(SetRows):
     members: Indices
     carried = ("order", "pivot")
 
-    def __init__(self, network: Network, polytope: Polytope, can_tie: bool) -> None:
+    def __init__(self, network: Network, polytope: Polytope, pieces: Pieces) -> None:
         super().__init__(network, polytope)
         n_states, offsets = len(network.live), network.offsets
-        self.pouring, self.can_tie = Pouring(network, isinstance(polytope.model, L1Set)), can_tie
+        self.pouring, self.pieces = Pouring(network, isinstance(polytope.model, L1Set)), pieces
         self.order = np.lexsort((~network.live, np.arange(len(offsets) - 1).repeat(np.diff(offsets))))
         self.order_end = offsets[:-1] + np.add.reduceat(network.live, offsets[:-1], dtype=np.int64)
         self.allocate(dict.fromkeys(("sure", "target", "tolerance", "group_mass"), n_states))
@@ -88,7 +89,7 @@ class TiedRows(SetRows):
             for entry in entries_of(network, pair):
                 self.sure[network.successor[entry]] += flow * self.lower[entry]
         pouring.flow[pool] = pooled
-        for _ in range(2 * len(order) + 4 if self.can_tie else 0):
+        for _ in range(0 if is_scale_free(self.pieces) else 2 * len(order) + 4):  # there, any best row will do
             _pour_layer(self, layer)
             count, has_split = _merge_violators(self, order), False
             for index in range(count):

@@ -20,6 +20,7 @@ class Band(Struct):
     pivot: Vector
     scale: Vector
     line: Vector  # one row, and zeros around it
+    has_weak_links: bool  # a pivot has cancelled, so some nodes hang together far more firmly than to the rest
 
     def __init__(self, end: Indices, both_sides: bool) -> None:
         rows = np.arange(len(end))
@@ -53,6 +54,7 @@ def factorise_symmetric(band: Band, has_ground: bool) -> None:
     If a pivot cancels, and `ground` holds the rows' sums, it is found from those, as for a Laplacian.
     """
     entries, start, end, scale, line, ground = band.entries, band.start, band.end, band.scale, band.line, band.ground
+    band.has_weak_links = False
     for row in range(len(end)):
         diagonal = entries[start[row] + row]
         scale[row] = 1 / math.sqrt(diagonal) if diagonal > 0 else 0.0
@@ -68,7 +70,7 @@ def factorise_symmetric(band: Band, has_ground: bool) -> None:
         _take_line(band, row)
         pivot = entries[start[row] + row]
         if has_ground and pivot < 1e-6:
-            summed = ground[row] * scale[row]
+            summed, band.has_weak_links = ground[row] * scale[row], True
             size = abs(summed)
             for column in range(row + 1, end[row]):
                 term = line[column] * scale[row] / scale[column] if line[column] != 0 else 0.0
@@ -95,6 +97,35 @@ def solve_symmetric(band: Band, vector: Vector) -> None:
         factor = -vector[row] * pivot[row]
         for column in range(row & -LANES, end[row] if factor != 0 else 0, LANES):
             store(vector, column, fma(load(entries, start[row] + column), factor, load(vector, column)))
+    _substitute_back(band, vector)
+
+
+@kernel
+def solve_for_transfers(band: Band, transfers: Band, vector: Vector) -> None:
+    """The same for a right-hand side given as transfers: entry (i, j) adds to node i what it takes from node j > i.
+
+    Eliminating a node passes its transfers on to its neighbours. Those within a firmly linked group thus vanish,
+    where a sum over the group would keep their rounding errors, which can outweigh all that crosses its weak links.
+    """
+    start, end, scale, shares, given = transfers.start, band.end, band.scale, transfers.line, transfers.entries
+    for row in range(len(end)):
+        surplus, unit = transfers.ground[row], scale[row] * band.pivot[row]
+        for other in range(row + 1, end[row]):
+            link = band.entries[band.start[row] + other]
+            surplus, shares[other] = surplus + given[start[row] + other], -link / scale[other] * unit if link else 0.0
+        vector[row], lost = surplus * scale[row], band.ground[row] * unit
+        for other in range(row + 1, end[row]):
+            share, own = shares[other], given[start[row] + other]
+            transfers.ground[other] += share * transfers.ground[row] - lost * own
+            for column in range(other + 1, end[row] if share or own else 0):
+                given[start[other] + column] += share * given[start[row] + column] - shares[column] * own
+    shares[:] = 0.0
+    _substitute_back(band, vector)
+
+
+@inline
+def _substitute_back(band: Band, vector: Vector) -> None:
+    entries, start, end, scale, pivot = band.entries, band.start, band.end, band.scale, band.pivot
     for row in range(len(end) - 1, -1, -1):
         sums = splat(0.0)
         for column in range(row & -LANES, end[row] if pivot[row] != 0 else 0, LANES):
@@ -105,10 +136,11 @@ def solve_symmetric(band: Band, vector: Vector) -> None:
 
 
 @kernel
-def solve_chain(band: Band, masses: Vector) -> None:
+def solve_chain(band: Band, masses: Vector, unit: float) -> None:
     """Turn what starts at each state into its expected visits, given the chances of each move and of leaving.
 
-    Nothing is subtracted (Grassmann, Taksar and Heyman), so every mass keeps its relative precision.
+    The chances are times `unit`. Nothing is subtracted (Grassmann, Taksar and Heyman), so every mass keeps its
+    relative precision.
     """
     entries, start, end, line, leak = band.entries, band.start, band.end, band.line, band.ground
     for row in range(len(end)):
@@ -116,19 +148,19 @@ def solve_chain(band: Band, masses: Vector) -> None:
         sums = splat(0.0)
         for column in range(row & -LANES, end[row], LANES):
             sums += load(line, column)
-        band.pivot[row] = inverse = 1 / max(total(sums) + leak[row], 1e-305)
+        band.pivot[row] = inverse = 1 / max(total(sums) + leak[row], 1e-305 * unit)
         for column in range(row & -LANES, end[row], LANES):
-            store(line, column, load(line, column) * inverse)
-            store(masses, column, fma(load(line, column), masses[row], load(masses, column)))
+            store(line, column, load(line, column) * (inverse * unit))
+            store(masses, column, fma(load(line, column), masses[row] / unit, load(masses, column)))
         for other in range(row + 1, end[row]):
-            chance = entries[start[other] + row]
+            chance = entries[start[other] + row] / unit
             if chance != 0:
                 add_line(band, other, row + 1, end[row], chance)
-                leak[other] += chance * (leak[row] * inverse)
+                leak[other] += chance * (leak[row] * (inverse * unit))
     for row in range(len(end) - 1, -1, -1):
         mass = masses[row]
         for other in range(row + 1, end[row]):
             chance = entries[start[other] + row]
-            mass += masses[other] * chance if chance != 0 else 0.0
-        masses[row] = mass * band.pivot[row]
+            mass += masses[other] / unit * chance if chance != 0 else 0.0
+        masses[row] = min(mass * (band.pivot[row] * unit), 1e305)
     line[:] = 0.0

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 # A budget is taken to be met if it is missed by no more than the rounding of its terms.
 _ROUNDING = 4e-16
+_TIGHT = 1e-7
 
 
 class Answer(NamedTuple):
@@ -64,10 +65,12 @@ class Border:
             answer = answer.plus(amounts, self.of_equalities)
         return answer
 
-    def meet_budgets(self, answer: Answer, prices: Vector) -> tuple[Answer, Flags, float]:
+    def meet_budgets(self, answer: Answer, prices: Vector, only_tight: bool) -> tuple[Answer, Flags, float]:
         """Add what meets the budgets with no price below 0. Also gives the prices at 0, and the error removed."""
         excess, effects = self._excess(answer, 1.0)[: self.count], self.budget_effects
         excess -= np.clip(excess, -_ROUNDING, _ROUNDING)
+        if only_tight:
+            excess[self.missed[: self.count] < -_TIGHT] = -np.inf
         least, is_idle = -prices / self.units[: self.count], prices == 0
         for attempt in range(20 + 20 * self.count):
             amounts, binds = np.where(is_idle, least, 0.0), np.flatnonzero(~is_idle)

@@ -90,13 +90,15 @@ def _first_multipliers(point: Point, has_rows: bool) -> None:
             fit_layers(point, states, np.zeros(len(point.x), bool))
         elif point.n_budgets:  # or the prices would answer the rounding of values that are far off
             _solve_as_it_stands(point, Linearisation(point), prices_move=False)
+        if point.n_budgets:
+            _solve_as_it_stands(point, Linearisation(point), only_tight=True)
     elif has_rows:
         _loosen(point, point.looseness)
         margins: Any = 1e-12 * (rows.origin if rows.is_curved else np.minimum(_capacities(point), 1))
         adopt(rows, point.lit_pairs, margins)
         if point.n_budgets:  # no sweep finds the prices, and until they are found the rows must not move
             fit_layers(point, states, point.polytope.support.ravel() & (point.x == 0))
-            _solve_as_it_stands(point, Linearisation(point), closing_ties=True)
+            _solve_as_it_stands(point, Linearisation(point), closing_ties=True, only_tight=True)
         fit_layers(point, states, point.polytope.support.flatten())
     else:
         _loosen(point, 1e6)

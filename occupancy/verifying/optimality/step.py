@@ -178,8 +178,11 @@ class Linearisation:
             gains, y = gains - self.right.times(more), y + more
         return gains, self.scale * y
 
-    def step(self, closing_ties: bool = False, prices_move: bool = True) -> Step:
-        """Change the multipliers. With `closing_ties`, the rows have yet to answer the gaps in their costs."""
+    def step(self, closing_ties: bool = False, prices_move: bool = True, only_tight: bool = False) -> Step:
+        """Change the multipliers. With `closing_ties`, the rows have yet to answer the gaps in their costs.
+
+        With `only_tight`, a budget that x leaves slack gets no price, though the rounding of vast losses asks for one.
+        """
         point, count = self.point, self.point.n_budgets
         pressure, surplus = self.pressure(point.reduced(point.lit_pairs)), point.imbalances() / self.masses
         if closing_ties and len(self.traders):
@@ -191,7 +194,7 @@ class Linearisation:
         if self.border is not None:
             answer, is_idle = self.border.meet_equalities(answer), np.zeros(count, bool)
             if count and prices_move and point.prices_move:
-                answer, is_idle, residual = self.border.meet_budgets(answer, point.prices[0, :count])
+                answer, is_idle, residual = self.border.meet_budgets(answer, point.prices[0, :count], only_tight)
             self._change_border(answer.prices, is_idle)
         add_scaled(point.rows.values, 1.0, answer.values)
         if point.rows_move:
