@@ -18,6 +18,7 @@ from occupancy.solvers.status import FAILED, PAUSED, READY
 _ROUNDING = 2.0**-50
 _SUSPICIOUS_SOLVES, _PATIENCE, _MOST_SOLVES = 60, 100, 5000
 _MOST_FAILURES = 30
+_NEARLY_MET = 1e-9
 _SUSPICIOUS_SENSITIVITY = 1e6
 _TETHER_SOLVES, _MOST_TETHERS = 30, 200
 _FIRST_TETHER, _LEAST_TETHER, _LEAST_PULL = 1e-2, 1e-6, 2e-12  # of the policy's temperature
@@ -189,6 +190,22 @@ def find_effects(leader: PricedLeader, is_precise: bool) -> None:
             leader.has_effect[index] = True
 
 
+@inline
+def _bound_falls(leader: PricedLeader, miss: float) -> None:
+    """Where x sits at a vertex, a price has no effect, and the one that was measured is rounding."""
+    fall = leader.prices.fall
+    for index in range(len(fall)):
+        least = (
+            1e-12
+            * leader.inner.eta
+            * leader.largest_cost[index]
+            * (leader.spent_size[index] + abs(leader.budgets[index]))
+        )
+        if leader.has_effect[index] and fall[index, index] <= (least if miss > _NEARLY_MET else 0.0):
+            fall[index, :] = fall[:, index] = 0.0
+            fall[index, index] = least
+
+
 @kernel
 def _predict(leader: PricedLeader) -> float:
     """Set `change` to the step's relative change of each x, and return the largest."""
@@ -284,6 +301,7 @@ def iterate(leader: PricedLeader) -> int:
     miss = _imbalance(leader)
     for is_renewed in (False, True):
         find_effects(leader, False)
+        _bound_falls(leader, miss)
         longest = find_direction(prices, len(leader.budgets))
         size = _predict(leader)
         if is_renewed or not (size > 0.03 or (leader.size and size > max(0.02 * leader.size, TOLERANCE))):
@@ -301,7 +319,7 @@ def iterate(leader: PricedLeader) -> int:
         _finish(leader)
         return _tether_anew(leader) if leader.tether_share else READY
     is_closing_in, leader.size = not size > 0.7 * leader.size > 0 or size < 1e-9, size
-    if size < 0.3 and is_closing_in and (miss < 1e-3 or longest < 1 or size > 1e-3):
+    if size < 0.3 and is_closing_in and miss < _NEARLY_MET:  # the slope along the step would be lost in rounding
         move_prices(leader, min(1.0, longest))
     else:
         _search(leader, size, longest)
