@@ -290,7 +290,9 @@ def iterate(leader: PricedLeader) -> int:
     elif leader.solves > _PATIENCE and leader.may_heat:
         _start_hot(leader)
     if not _spend(leader):
-        if leader.may_heat:
+        if may_tether and not (leader.has_goal or leader.tether_share):
+            _tether(leader, _FIRST_TETHER)
+        elif leader.may_heat:
             _start_hot(leader)
         elif leader.solves == 1 and leader.has_goal:  # the loss alone may have no lower bound
             leader.aim_at_bounded_prices()

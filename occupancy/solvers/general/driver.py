@@ -18,7 +18,6 @@ from occupancy.solvers.pieces import is_scale_free
 from occupancy.solvers.status import FAILED, PAUSED, READY
 
 _STAGE_TOLERANCE = 0.05
-_MOST_BOLD_STEPS = 10
 
 
 @kernel
@@ -163,6 +162,14 @@ def _move(driver: Driver, length: float) -> None:
 
 
 @inline
+def _follow_values(network: Network) -> None:
+    """Give each state the mass that its value asks for. Even a small residue can turn the policy's rare actions."""
+    for state in range(len(network.live)):
+        if network.live[state]:
+            network.log_mass[state] -= min(max(network.residue[state] / network.stiffness[state], -0.5), 0.5)
+
+
+@inline
 def _search(driver: Driver, size: float) -> bool:
     """Halve the step until the merit falls. A few short steps may raise it, to cross a kink."""
     merit, length = driver.merit, 1.0
@@ -170,16 +177,15 @@ def _search(driver: Driver, size: float) -> bool:
     for halvings in range(12):
         _move(driver, length)
         _evaluate(driver, True)
+        for _ in range(0 if driver.network.is_layered or is_scale_free(driver.pieces) else 2):
+            if merit < driver.merit < np.inf:
+                _follow_values(driver.network)
+                _evaluate(driver, True)
         is_forced = halvings >= 5 and driver.merit < 2 * merit and driver.short_steps < 4
         # Near the end the merit may be noise. But whole steps that gain nothing may be going to and fro over a kink.
         is_circling = driver.idle_steps > 0 and 1e-22 < merit < 1e-6 and halvings < 4
         is_trusted = size < 1e-4 and driver.merit < 1e-6 and not is_circling
-        # With a long view the merit can rise steeply along a good step, and the next few steps mend that.
-        is_bold = driver.creeping_steps >= 2 and driver.bold_steps < _MOST_BOLD_STEPS and driver.merit < np.inf
-        if driver.merit < merit * (1 - (0.3 if is_circling else 1e-4) * length) or is_forced or is_trusted or is_bold:
-            driver.bold_steps += is_bold
-            if not (is_bold or driver.network.is_layered):
-                driver.creeping_steps = driver.creeping_steps + 1 if halvings >= 2 else 0
+        if driver.merit < merit * (1 - (0.3 if is_circling else 1e-4) * length) or is_forced or is_trusted:
             driver.short_steps += halvings >= 5
             driver.factor_drift += size * length
             _measure(driver, False)

@@ -40,6 +40,7 @@ _BAND_ADVANTAGE, _BAND_ADVANTAGE_WITH_CYCLES = 1500, 250
 _MOST_BAND_ENTRIES, _MOST_BAND_WORK = 30_000_000, 3e11
 _LEAST_CENTRE, _LEAST_SEEN = -800.0, -700.0  # logarithms of an x
 _LOG_TRICKLE, _LOG_WEIGHT_RANGE = -335 * math.log(10), 1700 * math.log(2)
+_LOG_TRICKLE_OVER_SETS = math.log(1e-307)  # a row's probabilities must be able to match it
 
 
 class _Solver(Driver):
@@ -66,7 +67,9 @@ class _Solver(Driver):
         super().__init__(Response(network, rows, pieces), Step(network, hessian))
         self.has_goal = polytope.kind == "goal"
         self.budget = 1 + int(1e8 / (min(work, _BAND_ADVANTAGE * size) + 100 * size))
-        network.trickle = math.exp(max(_LOG_TRICKLE, -_LOG_WEIGHT_RANGE / (1 + pieces.curve.max())) + LOG_UNIT)
+        wanted = _LOG_TRICKLE if polytope.is_known else _LOG_TRICKLE_OVER_SETS
+        possible = -_LOG_WEIGHT_RANGE / (1 + pieces.curve.max())
+        network.trickle, self.may_show_trickle = math.exp(max(wanted, possible) + LOG_UNIT), possible > wanted
         network.ground_anchors()
 
     def eliminate_instead(self) -> bool:
@@ -95,7 +98,7 @@ class GeneralLeader(LeaderCore):
             self.sets = driver.rows
         if isinstance(driver.rows, SoftRows):
             self.soft_rows = driver.rows
-        self.least_mass = network.trickle * 1e15 * (math.log(network.trickle) - LOG_UNIT > _LOG_TRICKLE + 1)
+        self.least_mass = network.trickle * 1e15 * driver.may_show_trickle
         if self.rates.size:
             divide_weights(driver.pieces, self.rates)
 

@@ -71,8 +71,6 @@ class Driver(Struct):
     growth: float
     attempt_iterations: int
     short_steps: int
-    creeping_steps: int  # in a row
-    bold_steps: int  # taken in this attempt, whatever their merit
     least_error: float
     idle_steps: int  # since that last fell by half
     jumps: int  # of the classes' masses, in this stage

@@ -148,19 +148,21 @@ def solve_chain(band: Band, masses: Vector, unit: float) -> None:
         sums = splat(0.0)
         for column in range(row & -LANES, end[row], LANES):
             sums += load(line, column)
-        band.pivot[row] = inverse = 1 / max(total(sums) + leak[row], 1e-305 * unit)
+        band.pivot[row] = inverse = 1 / max(total(sums) + leak[row], 1e-305)
+        near = unit if inverse < 1 else 1.0  # so that no product leaves the range of floats
+        lost = leak[row] * (inverse * near) * (unit / near)
         for column in range(row & -LANES, end[row], LANES):
-            store(line, column, load(line, column) * (inverse * unit))
+            store(line, column, load(line, column) * (inverse * near) * (unit / near))
             store(masses, column, fma(load(line, column), masses[row] / unit, load(masses, column)))
         for other in range(row + 1, end[row]):
             chance = entries[start[other] + row] / unit
             if chance != 0:
                 add_line(band, other, row + 1, end[row], chance)
-                leak[other] += chance * (leak[row] * (inverse * unit))
+                leak[other] += chance * lost
     for row in range(len(end) - 1, -1, -1):
         mass = masses[row]
         for other in range(row + 1, end[row]):
             chance = entries[start[other] + row]
             mass += masses[other] / unit * chance if chance != 0 else 0.0
-        masses[row] = min(mass * (band.pivot[row] * unit), 1e305)
+        masses[row] = min(mass * band.pivot[row] * unit, 1e305)
     line[:] = 0.0

@@ -16,7 +16,7 @@ from occupancy.solvers.primal_dual.point import (
 )
 from occupancy.solvers.primal_dual.response import react
 from occupancy.solvers.primal_dual.state import PrimalDual
-from occupancy.solvers.primal_dual.step import carry_off, find_step
+from occupancy.solvers.primal_dual.step import carry_off, find_imbalances, find_step
 from occupancy.solvers.status import FAILED, PAUSED, READY
 
 MOST_MAGNIFIED = 3e4  # past that, the rounding of a flow, a slope or a budget could show in the ninth digit
@@ -41,12 +41,16 @@ def renew_weights(newton: PrimalDual, most_drift: float) -> None:
 @kernel
 def _measure_depth(newton: PrimalDual) -> None:
     """A surplus at every state is the worst imbalance. In the long run, the heaviest state takes them all."""
-    copy(newton.inflow, newton.step)
+    heaviest, surplus, left = newton.inflow.argmax(), newton.inflow, newton.step
+    copy(surplus, newton.step)
     if newton.system.is_closed:
-        newton.step[newton.inflow.argmax()] -= newton.inflow.sum()
+        newton.step[heaviest] -= surplus.sum()
     carry_off(newton, newton.step, newton.change, 0.3, (0.0, 0.3))
-    is_sound = newton.system.leftover <= 0.5
-    newton.depth, newton.has_depth = max(2 * react(newton, newton.change), 1.0) if is_sound else np.inf, True
+    newton.depth, newton.has_depth = max(2 * react(newton, newton.change), 1.0), True
+    find_imbalances(newton, 0.0, left)
+    for slot in range(len(left)):  # states that have lost all links to the rest cannot shed theirs
+        if not (abs(left[slot] + surplus[slot]) <= 0.6 * surplus[slot] or (newton.system.is_closed and slot == heaviest)):
+            newton.depth = np.inf
 
 
 @inline

@@ -37,7 +37,7 @@ def follow_rise(newton: PrimalDual, rise: Vector, change: Vector) -> None:
 
 
 @kernel
-def _imbalances(newton: PrimalDual, present: float, out: Vector) -> None:
+def find_imbalances(newton: PrimalDual, present: float, out: Vector) -> None:
     """After `growth`. With `present` at 0, the present flows count as balanced."""
     packing, moved = newton.packing, newton.growth
     for slot in range(0, packing.n_slots, LANES):
@@ -74,7 +74,7 @@ def _find_effect(newton: PrimalDual, index: int, reduction: float) -> None:
     border = newton.border
     costs, change = border.costs[index], border.changes[index]
     react(newton, costs)
-    _imbalances(newton, 0.0, border.rises[index])
+    find_imbalances(newton, 0.0, border.rises[index])
     carry_off(newton, border.rises[index], change, 0.0, (reduction, reduction))
     add_times(change, 1.0, costs)
     border.steepest[index], border.leftover[index] = react(newton, change), newton.system.leftover
@@ -116,7 +116,7 @@ def find_step(newton: PrimalDual, present: float) -> float:
     `present` is 1 to remove the errors in the flows and the budgets too, or 0.
     """
     size = react(newton, newton.cause)
-    _imbalances(newton, present, newton.step)
+    find_imbalances(newton, present, newton.step)
     # The step's own error is about its square, and nothing is gained below the tolerance.
     aim = max(min(size, newton.size) ** 2 / 10, newton.tolerance / newton.depth / 4)
     carry_off(newton, newton.step, newton.change, aim * present, (3e-4, 0.1) if present else (1e-12, 1e-12))
