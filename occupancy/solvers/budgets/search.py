@@ -203,7 +203,7 @@ def _bound_falls(leader: PricedLeader, miss: float) -> None:
         )
         if leader.has_effect[index] and fall[index, index] <= (least if miss > _NEARLY_MET else 0.0):
             fall[index, :] = fall[:, index] = 0.0
-            fall[index, index] = least
+            fall[index, index], leader.has_effect[index] = least, False
 
 
 @kernel
@@ -317,11 +317,12 @@ def iterate(leader: PricedLeader) -> int:
     is_loose = sensitivity > 4 * max(leader.sensitivity, 1.0) and leader.inner.tolerance > 1e-14
     leader.sensitivity = sensitivity
     is_stuck = miss < 5e-14 and size > leader.size / 2 > 0 and size < 1e-3
-    if ((size <= TOLERANCE and miss <= 10 * TOLERANCE) or is_stuck) and not is_loose and leader.stage == 1:
+    is_answered = miss <= 2 * size + 5e-14  # or else the step cannot be one that meets the budgets
+    if ((size <= TOLERANCE and is_answered) or is_stuck) and not is_loose and leader.stage == 1:
         _finish(leader)
         return _tether_anew(leader) if leader.tether_share else READY
     is_closing_in, leader.size = not size > 0.7 * leader.size > 0 or size < 1e-9, size
-    if size < 0.3 and is_closing_in and miss < _NEARLY_MET:  # the slope along the step would be lost in rounding
+    if size < 0.3 and is_closing_in and is_answered and miss < _NEARLY_MET:  # its slope would be lost in rounding
         move_prices(leader, min(1.0, longest))
     else:
         _search(leader, size, longest)

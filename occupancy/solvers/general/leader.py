@@ -38,7 +38,7 @@ from occupancy.solvers.status import FAILED, READY
 # A band wins until its work is this many times the model's entries.
 _BAND_ADVANTAGE, _BAND_ADVANTAGE_WITH_CYCLES = 1500, 250
 _MOST_BAND_ENTRIES, _MOST_BAND_WORK = 30_000_000, 3e11
-_LEAST_CENTRE, _LEAST_SEEN = -800.0, -700.0  # logarithms of an x
+_LEAST_CENTRE = -700.0  # of a tether: an x that wants to rise from there must show it
 _LOG_TRICKLE, _LOG_WEIGHT_RANGE = -335 * math.log(10), 1700 * math.log(2)
 _LOG_TRICKLE_OVER_SETS = math.log(1e-307)  # a row's probabilities must be able to match it
 
@@ -219,9 +219,7 @@ class GeneralLeader(LeaderCore):
         for pair in range(len(network.used)):
             log_x = max(network.log_mass[pair // network.n_actions] + network.log_policy[pair], _LEAST_CENTRE)
             log_x = log_x if network.used[pair] and log_x < np.inf else 0.0
-            if max(log_x, pieces.centre[pair]) > _LEAST_SEEN or log_x > pieces.centre[pair] + 1e-6:
-                moved = max(moved, abs(log_x - pieces.centre[pair]))
-            pieces.centre[pair] = log_x
+            moved, pieces.centre[pair] = max(moved, abs(log_x - pieces.centre[pair])), log_x
         pieces.tether, self.is_solved, self.is_begun = weight, False, False
         return moved
 

@@ -140,7 +140,9 @@ def set_policy(network: Network, pair: int, share: float) -> None:
     """Given `log_policy`, and its exponential as far as a float holds that."""
     is_tiny = share < 1e-300 and network.used[pair]
     network.policy[pair] = share
-    network.chance[pair] = math.exp(network.log_policy[pair] + math.log(BOOST)) if is_tiny else share * BOOST
+    network.chance[pair] = (
+        math.exp(max(network.log_policy[pair] + math.log(BOOST), -704.0)) if is_tiny else share * BOOST
+    )
 
 
 @inline

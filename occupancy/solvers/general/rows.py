@@ -26,7 +26,7 @@ class Rows(Struct):
     def __init__(self, network: Network) -> None:
         self.network, self.pivot = network, np.zeros(len(network.used), np.int64)
         self.cost = np.zeros((len(network.used), 2))
-        find_pivots(self)
+        _find_pivots(self)
 
     @virtual
     @kernel
@@ -55,15 +55,19 @@ class Rows(Struct):
         """Set the probabilities to some that are well inside their sets."""
 
 
+@inline
+def find_pivot(rows: Rows, pair: int) -> None:
+    """Take the row's likeliest successor."""
+    network, likeliest = rows.network, 0.0
+    for entry in entries_of(network, pair):
+        if network.probability[entry] > likeliest:
+            likeliest, rows.pivot[pair] = network.probability[entry], network.successor[entry]
+
+
 @kernel
-def find_pivots(rows: Rows) -> None:
-    """Take each row's likeliest successor."""
-    network = rows.network
+def _find_pivots(rows: Rows) -> None:
     for pair in range(len(rows.pivot)):
-        likeliest = 0.0
-        for entry in entries_of(network, pair):
-            if network.probability[entry] > likeliest:
-                likeliest, rows.pivot[pair] = network.probability[entry], network.successor[entry]
+        find_pivot(rows, pair)
 
 
 @inline

@@ -15,7 +15,7 @@ from occupancy.polytope.l1_set import L1Set
 from occupancy.polytope.polytope import Polytope
 from occupancy.solvers.general.network import LOG_UNIT, Network, entries_of, span
 from occupancy.solvers.general.pouring import UNSEEN, Pouring, meet_demands, place_leftovers, pour
-from occupancy.solvers.general.rows import add_inflows, layer_pairs, mean_value, set_cost
+from occupancy.solvers.general.rows import add_inflows, find_pivot, layer_pairs, mean_value, set_cost
 from occupancy.solvers.general.sets import SetRows
 from occupancy.solvers.pieces import Pieces, is_scale_free
 
@@ -68,6 +68,8 @@ class TiedRows(SetRows):
                     network.probability[entry] = self.upper[entry] if is_full else self.lower[entry] + self.best[entry]
                 if pouring.spare[pair] > 0 or self.free[pair] > 0:
                     self.pivot[pair] = pouring.last[pair] if pouring.spare[pair] > 0 else pouring.last[pool]
+                if 0 < self.free[pair] < 0.5:  # its donor is exact, and a row's own rounding belongs to the likeliest
+                    find_pivot(self, pair)
                 ahead = mean_value(self, pair)
                 if self.free[pair] > 0 and layer + 2 < len(network.offsets):
                     gained = minus(wide_at(network.value, pouring.last[pool]), wide_at(network.value, self.pivot[pair]))

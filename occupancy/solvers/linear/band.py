@@ -148,7 +148,7 @@ def solve_chain(band: Band, masses: Vector, unit: float) -> None:
         sums = splat(0.0)
         for column in range(row & -LANES, end[row], LANES):
             sums += load(line, column)
-        band.pivot[row] = inverse = 1 / max(total(sums) + leak[row], 1e-305)
+        band.pivot[row] = inverse = 1 / max(total(sums) + leak[row], 1e-308)
         near = unit if inverse < 1 else 1.0  # so that no product leaves the range of floats
         lost = leak[row] * (inverse * near) * (unit / near)
         for column in range(row & -LANES, end[row], LANES):
