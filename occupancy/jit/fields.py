@@ -70,21 +70,23 @@ class Reference:
             raise AttributeError(not_set(owner, self.name)) from None
 
     def __set__(self, struct: Any, value: Any) -> None:
+        words, word = struct._words, self.word
         if self.dtype is None:
             if not isinstance(value, self.kind.struct):
                 raise self._mistyped(struct, f"a {self.kind.struct.__name__}", type(value).__name__)
-            struct._words[self.word] = value._address
+            words[word] = value._address
         else:
             is_array = isinstance(value, np.ndarray)
             if not (
-                is_array and value.dtype == self.dtype and value.ndim == self.kind.ndim and value.flags.c_contiguous
+                is_array and value.dtype == self.dtype and value.ndim == self.size - 1 and value.flags.c_contiguous
             ):
                 found = f"one of {value.dtype} with shape {value.shape}" if is_array else type(value).__name__
                 raise self._mistyped(struct, f"a C-contiguous {self.kind.ndim}-D array of {self.dtype}", found)
             if self.copies_read_only and not value.flags.writeable and not hasattr(struct, "seal"):
                 value = value.copy()
-            for offset, number in enumerate((address_of(value), *value.shape)):
-                struct._words[self.word + offset] = number
+            words[word] = address_of(value)
+            for extent in value.shape:
+                words[word := word + 1] = extent
         struct.__dict__[self.name] = value
 
     def _mistyped(self, struct: Any, wanted: str, found: str) -> TypeError:

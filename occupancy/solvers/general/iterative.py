@@ -105,10 +105,10 @@ class IterativeHessian(Hessian):
             last, worst, self.lost[:] = worst, 0.0, 0.0
             for state in span(0, len(mass)):
                 if node[state] != GROUND:
-                    inflow = masses[node[state]] * BOOST
+                    inflow = masses[node[state]]
                     for at in span(self.column_start[state], self.column_start[state + 1]):
-                        inflow += self.chance[at] * mass[self.origin[at]]
-                    new = inflow / self.leaving[state]
+                        inflow += self.chance[at] * (mass[self.origin[at]] * (1 / BOOST))
+                    new = inflow / self.leaving[state] * BOOST
                     worst, mass[state] = max(worst, abs(new - mass[state]) / new), new
                     self.lost[network.component[state]] += new / BOOST * self.leak[state]
             # The total mass is the slowest thing to settle, but all that starts must leave.

@@ -77,4 +77,4 @@ def _normalise_classes(network: Network) -> None:
     for state in range(len(mass)):
         sums[component[state]] += mass[state] / UNIT if network.live[state] else 0.0
     for state in range(len(mass)):
-        mass[state] /= sums[component[state]]
+        mass[state] = max(mass[state] / sums[component[state]], 1e-200)

@@ -13,7 +13,8 @@ from occupancy.polytope.polytope import Polytope
 # Masses are held in units of 2 ** -850, so that a tiny mass over a huge bend is still a float64.
 UNIT = 2.0**850
 LOG_UNIT = math.log(UNIT)
-BOOST = 2.0**120  # of a policy's chances, so that a flow from a heavy state reaches below the trickle
+BOOST = 2.0**300  # of a policy's chances, so that a flow from a heavy state reaches below the trickle
+_LEAST_LOG_CHANCE = -790.0
 GROUND = -1  # the node of a state whose value does not move
 if TYPE_CHECKING:
     Span = range
@@ -141,7 +142,7 @@ def set_policy(network: Network, pair: int, share: float) -> None:
     is_tiny = share < 1e-300 and network.used[pair]
     network.policy[pair] = share
     network.chance[pair] = (
-        math.exp(max(network.log_policy[pair] + math.log(BOOST), -704.0)) if is_tiny else share * BOOST
+        math.exp(max(network.log_policy[pair], _LEAST_LOG_CHANCE) + math.log(BOOST)) if is_tiny else share * BOOST
     )
 
 

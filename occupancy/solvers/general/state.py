@@ -24,9 +24,9 @@ class Point(Struct):
     discount: float
 
     def __init__(self, network: Network) -> None:
-        self.log_mass, self.log_policy = network.log_mass.copy(), network.log_policy.copy()
-        self.value, self.gain = network.value.copy(), network.gain.copy()
-        self.log_scale, self.follows = network.log_scale.copy(), network.follows.copy()
+        self.allocate({name: getattr(network, name).shape for name in ("value", "gain")})
+        self.allocate({name: len(getattr(network, name)) for name in ("log_mass", "log_policy", "log_scale")})
+        self.follows = network.follows.copy()
 
 
 class Driver(Struct):

@@ -17,8 +17,7 @@ class Band(Struct):
     end: Indices
     entries: Vector
     ground: Vector
-    pivot: Vector
-    scale: Vector
+    pivot: Vector  # the reciprocal of each, or of its square root
     line: Vector  # one row, and zeros around it
     has_weak_links: bool  # a pivot has cancelled, so some nodes hang together far more firmly than to the rest
 
@@ -27,7 +26,7 @@ class Band(Struct):
         first = (np.searchsorted(end, rows, "right") if both_sides else rows) & -LANES
         lengths = padded(end) - first
         self.end, self.start, self.entries = end, lengths.cumsum() - lengths - first, aligned(int(lengths.sum()))
-        self.allocate(dict.fromkeys(("ground", "pivot", "scale", "line"), padded(len(end)) + LANES))
+        self.allocate(dict.fromkeys(("ground", "pivot", "line"), padded(len(end)) + LANES))
 
 
 @inline
@@ -49,54 +48,43 @@ def _take_line(band: Band, row: int) -> None:
 
 @kernel
 def factorise_symmetric(band: Band, has_ground: bool) -> None:
-    """Eliminate the upper triangle, scaled to a unit diagonal. A row of zeros stays out of the system.
+    """Turn the upper triangle into Cholesky's factor, whose square roots keep every product within range.
 
-    If a pivot cancels, and `ground` holds the rows' sums, it is found from those, as for a Laplacian.
+    If a pivot cancels, and `ground` holds the rows' sums, it is found from those, as for a Laplacian. A row of zeros
+    stays out of the system.
     """
-    entries, start, end, scale, line, ground = band.entries, band.start, band.end, band.scale, band.line, band.ground
+    entries, start, end, line, ground = band.entries, band.start, band.end, band.line, band.ground
     band.has_weak_links = False
     for row in range(len(end)):
-        diagonal = entries[start[row] + row]
-        scale[row] = 1 / math.sqrt(diagonal) if diagonal > 0 else 0.0
+        band.pivot[row] = entries[start[row] + row]
     for row in range(len(end)):
-        ground[row] *= scale[row]
-        for column in range(row & -LANES, end[row], LANES):
-            at = start[row] + column
-            store(entries, at, load(entries, at) * scale[row] * load(scale, column))
-    for row in range(len(end)):
-        band.pivot[row] = 0.0
-        if scale[row] == 0:
-            continue
         _take_line(band, row)
-        pivot = entries[start[row] + row]
-        if has_ground and pivot < 1e-6:
-            summed, band.has_weak_links = ground[row] * scale[row], True
-            size = abs(summed)
+        diagonal, pivot = band.pivot[row], entries[start[row] + row]
+        if has_ground and pivot < 1e-6 * diagonal:
+            summed, size, band.has_weak_links = ground[row], abs(ground[row]), True
             for column in range(row + 1, end[row]):
-                term = line[column] * scale[row] / scale[column] if line[column] != 0 else 0.0
-                summed, size = summed - term, size + abs(term)
-            pivot = summed if size < 1e-3 and summed > 1e-12 * size else max(pivot, _LEAST_PIVOT)
-        band.pivot[row] = inverse = 1 / (pivot if pivot > 1e-300 else _LEAST_PIVOT)
+                summed, size = summed - line[column], size + abs(line[column])
+            pivot = summed if size < 1e-3 * diagonal and summed > 1e-12 * size else max(pivot, _LEAST_PIVOT * diagonal)
+        pivot = pivot if pivot > 0 else _LEAST_PIVOT * diagonal
+        band.pivot[row] = inverse = 1 / math.sqrt(pivot) if pivot > 0 else 0.0
+        ground[row] *= inverse
+        for column in range(row & -LANES, end[row], LANES):
+            store(line, column, load(line, column) * inverse)
+            store(entries, start[row] + column, load(line, column))
         for other in range(row + 1, end[row]):
-            factor = -line[other] * inverse
-            if factor != 0:
-                add_line(band, other, other, end[row], factor)
-                ground[other] += factor * ground[row]
-        for column in range(row & -LANES, row + 1):
-            entries[start[row] + column] = 0.0
+            if line[other] != 0:
+                add_line(band, other, other, end[row], -line[other])
+                ground[other] -= line[other] * ground[row]
     line[:] = 0.0
 
 
 @kernel
 def solve_symmetric(band: Band, vector: Vector) -> None:
     """Apply the inverse in place, to a vector that is padded to whole lanes."""
-    entries, start, end, scale, pivot = band.entries, band.start, band.end, band.scale, band.pivot
-    for row in range(len(end)):
-        vector[row] *= scale[row]
-    for row in range(len(end)):
-        factor = -vector[row] * pivot[row]
-        for column in range(row & -LANES, end[row] if factor != 0 else 0, LANES):
-            store(vector, column, fma(load(entries, start[row] + column), factor, load(vector, column)))
+    for row in range(len(band.end)):
+        vector[row] = own = vector[row] * band.pivot[row]
+        for column in range(row & -LANES, band.end[row] if own != 0 else 0, LANES):
+            store(vector, column, fma(load(band.entries, band.start[row] + column), -own, load(vector, column)))
     _substitute_back(band, vector)
 
 
@@ -107,32 +95,29 @@ def solve_for_transfers(band: Band, transfers: Band, vector: Vector) -> None:
     Eliminating a node passes its transfers on to its neighbours. Those within a firmly linked group thus vanish,
     where a sum over the group would keep their rounding errors, which can outweigh all that crosses its weak links.
     """
-    start, end, scale, shares, given = transfers.start, band.end, band.scale, transfers.line, transfers.entries
+    end, own, given = band.end, transfers.line, transfers.entries
     for row in range(len(end)):
-        surplus, unit = transfers.ground[row], scale[row] * band.pivot[row]
+        links = band.start[row]
+        vector[row] = to_ground = transfers.ground[row] * band.pivot[row]
         for other in range(row + 1, end[row]):
-            link = band.entries[band.start[row] + other]
-            surplus, shares[other] = surplus + given[start[row] + other], -link / scale[other] * unit if link else 0.0
-        vector[row], lost = surplus * scale[row], band.ground[row] * unit
+            own[other] = given[transfers.start[row] + other] * band.pivot[row]
+            vector[row] += own[other]
         for other in range(row + 1, end[row]):
-            share, own = shares[other], given[start[row] + other]
-            transfers.ground[other] += share * transfers.ground[row] - lost * own
-            for column in range(other + 1, end[row] if share or own else 0):
-                given[start[other] + column] += share * given[start[row] + column] - shares[column] * own
-    shares[:] = 0.0
+            link, at = band.entries[links + other], transfers.start[other]
+            transfers.ground[other] -= link * to_ground + band.ground[row] * own[other]
+            for column in range(other + 1, end[row] if link or own[other] else 0):
+                given[at + column] += band.entries[links + column] * own[other] - link * own[column]
+    own[:] = 0.0
     _substitute_back(band, vector)
 
 
 @inline
 def _substitute_back(band: Band, vector: Vector) -> None:
-    entries, start, end, scale, pivot = band.entries, band.start, band.end, band.scale, band.pivot
-    for row in range(len(end) - 1, -1, -1):
+    for row in range(len(band.end) - 1, -1, -1):
         sums = splat(0.0)
-        for column in range(row & -LANES, end[row] if pivot[row] != 0 else 0, LANES):
-            sums = fma(load(entries, start[row] + column), load(vector, column), sums)
-        vector[row] = (vector[row] - total(sums)) * pivot[row]
-    for row in range(len(end)):
-        vector[row] *= scale[row]
+        for column in range(row & -LANES, band.end[row], LANES):
+            sums = fma(load(band.entries, band.start[row] + column), load(vector, column), sums)
+        vector[row] = (vector[row] - total(sums)) * band.pivot[row]
 
 
 @kernel
@@ -142,27 +127,24 @@ def solve_chain(band: Band, masses: Vector, unit: float) -> None:
     The chances are times `unit`. Nothing is subtracted (Grassmann, Taksar and Heyman), so every mass keeps its
     relative precision.
     """
-    entries, start, end, line, leak = band.entries, band.start, band.end, band.line, band.ground
+    entries, start, end, line, leak, root = band.entries, band.start, band.end, band.line, band.ground, math.sqrt(unit)
     for row in range(len(end)):
         _take_line(band, row)
         sums = splat(0.0)
         for column in range(row & -LANES, end[row], LANES):
             sums += load(line, column)
-        band.pivot[row] = inverse = 1 / max(total(sums) + leak[row], 1e-308)
-        near = unit if inverse < 1 else 1.0  # so that no product leaves the range of floats
-        lost = leak[row] * (inverse * near) * (unit / near)
+        band.pivot[row] = inverse = root / max(total(sums) + leak[row], root * 1e-305)
         for column in range(row & -LANES, end[row], LANES):
-            store(line, column, load(line, column) * (inverse * near) * (unit / near))
-            store(masses, column, fma(load(line, column), masses[row] / unit, load(masses, column)))
+            store(line, column, load(line, column) * inverse)
+            store(masses, column, fma(load(line, column), masses[row] / root, load(masses, column)))
         for other in range(row + 1, end[row]):
-            chance = entries[start[other] + row] / unit
+            chance = entries[start[other] + row] / root
             if chance != 0:
                 add_line(band, other, row + 1, end[row], chance)
-                leak[other] += chance * lost
+                leak[other] += chance * (leak[row] * inverse)
     for row in range(len(end) - 1, -1, -1):
         mass = masses[row]
         for other in range(row + 1, end[row]):
-            chance = entries[start[other] + row]
-            mass += masses[other] / unit * chance if chance != 0 else 0.0
-        masses[row] = min(mass * band.pivot[row] * unit, 1e305)
+            mass += masses[other] / unit * entries[start[other] + row]
+        masses[row] = min(mass * band.pivot[row] * root, 1e305)
     line[:] = 0.0

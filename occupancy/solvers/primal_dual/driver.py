@@ -49,7 +49,9 @@ def _measure_depth(newton: PrimalDual) -> None:
     newton.depth, newton.has_depth = max(2 * react(newton, newton.change), 1.0), True
     find_imbalances(newton, 0.0, left)
     for slot in range(len(left)):  # states that have lost all links to the rest cannot shed theirs
-        if not (abs(left[slot] + surplus[slot]) <= 0.6 * surplus[slot] or (newton.system.is_closed and slot == heaviest)):
+        if not (
+            abs(left[slot] + surplus[slot]) <= 0.6 * surplus[slot] or (newton.system.is_closed and slot == heaviest)
+        ):
             newton.depth = np.inf
 
 
@@ -116,8 +118,9 @@ def advance(newton: PrimalDual) -> int:
         if newton.iterations >= min(_PATIENCE, newton.max_iterations):
             return FAILED
         newton.iterations, newton.total_iterations = newton.iterations + 1, newton.total_iterations + 1
-        renew_weights(newton, _DRIFT_PER_COST * max(newton.system.refactor_cost, 2.0))
-        if newton.size < 1e-2 and not newton.has_depth:
+        needs_depth = newton.size < 1e-2 and not newton.has_depth
+        renew_weights(newton, 1e-3 if needs_depth else _DRIFT_PER_COST * max(newton.system.refactor_cost, 2.0))
+        if needs_depth:
             _measure_depth(newton)
         set_cause(newton)
         size, was_anchored = find_step(newton, 1.0), newton.is_anchored
