@@ -59,8 +59,10 @@ def _balance(step: Step, correction: float, nodes: Vector) -> None:
         add_outflows(hessian, network.lean)
         hessian.amount[:] = 0.0
     for state in range(len(network.live) if correction else 0):
+        # In the long run the true masses were found at the anchor's assumed one, which the trickle alone can tell.
+        common = network.mismatch[network.anchor[network.component[state]]] if network.is_long_run else 0.0
         for pair in pairs_of(network, state):
-            hessian.amount[pair] += network.flow[pair] * network.mismatch[state]
+            hessian.amount[pair] += network.flow[pair] * (network.mismatch[state] - common)
     add_outflows(hessian, network.probability)
     to_nodes(hessian, nodes)
     hessian.solve(nodes, step.reduction)
