@@ -30,6 +30,12 @@ def follow_cycles(hessian: Hessian, nodes: Vector, tolerance: float) -> None:
     network, node, mass, anchor = hessian.network, hessian.network.node, hessian.network.mass, hessian.network.anchor
     for state in range(len(mass)):
         mass[state] = math.exp(network.log_mass[state] - network.log_scale[network.component[state]] + LOG_UNIT)
+    # Only an extreme true mass moves an anchor: two groups that hang on the trickle would take it from each other.
+    if network.is_long_run:
+        for state in range(len(mass)):
+            if node[state] != GROUND:
+                nodes[node[state]] = mass[state]
+        _move_anchors(network, nodes, 100.0)
     for _ in range(50):
         nodes[:] = 0.0
         for state in range(len(mass)):
@@ -42,7 +48,7 @@ def follow_cycles(hessian: Hessian, nodes: Vector, tolerance: float) -> None:
                             moved = mass[state] * (1 / BOOST) * network.chance[pair] * network.probability[entry]
                             nodes[node[network.successor[entry]]] += moved
         hessian.find_masses(nodes, tolerance)
-        if not (network.is_long_run and _move_anchors(network, nodes)):
+        if not (network.is_long_run and _move_anchors(network, nodes, 1e30)):
             break
         for state in anchor:
             mass[state] = UNIT
@@ -56,11 +62,11 @@ def follow_cycles(hessian: Hessian, nodes: Vector, tolerance: float) -> None:
 
 
 @inline
-def _move_anchors(network: Network, nodes: Vector) -> bool:
-    """Ground any state that is far heavier than its class's anchor. Returns whether there was one."""
+def _move_anchors(network: Network, nodes: Vector, factor: float) -> bool:
+    """Ground any state that is so much heavier than its class's anchor. Returns whether there was one."""
     has_moved, heaviest = False, network.class_mass
     for index in range(len(heaviest)):
-        heaviest[index] = 100 * network.mass[network.anchor[index]]
+        heaviest[index] = factor * network.mass[network.anchor[index]]
     for state in range(len(network.node)):
         index = network.component[state]
         if network.node[state] != GROUND and nodes[network.node[state]] > heaviest[index]:
