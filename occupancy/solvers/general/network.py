@@ -14,7 +14,7 @@ from occupancy.polytope.polytope import Polytope
 UNIT = 2.0**850
 LOG_UNIT = math.log(UNIT)
 BOOST = 2.0**300  # of a policy's chances, so that a flow from a heavy state reaches below the trickle
-_LEAST_LOG_CHANCE = -790.0
+_LEAST_LOG_CHANCE, _UNSEEN = -790.0, -745.0
 GROUND = -1  # the node of a state whose value does not move
 if TYPE_CHECKING:
     Span = range
@@ -150,6 +150,8 @@ def set_policy(network: Network, pair: int, share: float) -> None:
 def release(network: Network, state: int) -> None:
     """Share a state's true mass among its pairs."""
     assumed = network.log_mass[state] - network.log_scale[network.component[state]]
-    network.mismatch[state] = log_of(network.mass[state]) - assumed
+    true = log_of(network.mass[state])
+    # Far below all that shows, a mismatch is as harmless as the trickle, and Newton's method would stumble over it.
+    network.mismatch[state] = (true - assumed) * min(max((max(true, assumed) - _UNSEEN) / 20, 0.0), 1.0)
     for pair in pairs_of(network, state):
         network.flow[pair] = network.mass[state] * (1 / BOOST) * network.chance[pair]
