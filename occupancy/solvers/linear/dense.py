@@ -17,7 +17,7 @@ from occupancy.jit.tiles import (
 )
 from occupancy.mdp.dynamics import Dynamics, first_successor, row_span
 from occupancy.solvers.linear.blocks import add_product, clear, invert, mirror, place, row_dots, strip_sums
-from occupancy.solvers.linear.packing import Extent, Packing, extent, pair_of
+from occupancy.solvers.linear.packing import Extent, Packing, extent, pair_of, repeats
 from occupancy.solvers.linear.system import FlowSystem, check_factor_size
 
 
@@ -33,6 +33,7 @@ class DenseSystem(FlowSystem):
 
     square_start: Indices
     coupling_start: Indices
+    table_start: Indices  # a layer that repeats the one before it shares its transitions, which stay in cache
     transitions: Vector
     inverse: Vector
     gain: Vector
@@ -49,6 +50,7 @@ class DenseSystem(FlowSystem):
         check_factor_size(n_squares + n_couplings * (n_actions + 1))
         self.square_start = np.array([0, *itertools.accumulate(squares)])
         self.coupling_start = np.array([0, *itertools.accumulate(couplings)])
+        self.table_start = self.coupling_start * n_actions
         blocks = {"transitions": n_couplings * n_actions, "inverse": n_squares, "gain": n_couplings}
         self.allocate(blocks | {"coupling": largest} | dict.fromkeys(("scaled", "weighted"), largest * n_actions))
         self.refactor_cost = 3 + n_squares / packing.n_slots / 5
@@ -57,9 +59,16 @@ class DenseSystem(FlowSystem):
     @kernel
     def load(self, dynamics: Dynamics) -> None:
         changed, n_actions = self.changed, self.packing.n_actions
-        if not len(changed):
-            self.transitions[:] = 0.0
         for layer in range(len(dynamics.first_row)):
+            own, is_repeat = (
+                self.coupling_start[layer] * n_actions,
+                layer > 0 and repeats(self.packing, dynamics, layer),
+            )
+            self.table_start[layer] = self.table_start[layer - 1] if is_repeat else own
+            if is_repeat:
+                continue
+            if not len(changed):
+                clear((self.transitions, own), self.coupling_start[layer + 1] * n_actions - own)
             for state in range(dynamics.offsets[layer], dynamics.offsets[layer + 1]):
                 if self.packing.slot_of[state] >= 0:
                     first = dynamics.first_row[layer] + (state - dynamics.offsets[layer]) * n_actions
@@ -122,7 +131,7 @@ class DenseSystem(FlowSystem):
 @inline
 def _tiles_into(system: DenseSystem, layer: int, span: Extent, successor: int) -> tuple[int, int]:
     """Where the tiles start whose first row is this successor's, and how many rows of each are their own."""
-    first = (system.coupling_start[layer] + successor * span[1]) * system.packing.n_actions
+    first = system.table_start[layer] + successor * span[1] * system.packing.n_actions
     if span[3] == LANES:
         return first, LANES
     return first, min(system.packing.counts[layer + system.packing.is_layered] - successor, LANES)

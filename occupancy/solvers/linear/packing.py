@@ -8,6 +8,7 @@ import numpy as np
 
 from occupancy.jit import Const, Flags, Indices, Links, Struct, inline, kernel
 from occupancy.jit.lanes import padded
+from occupancy.mdp.dynamics import Dynamics
 from occupancy.mdp.layout import Layout
 
 Extent = tuple[int, int, int, int]  # the first slot and the width of a layer, and of the one that it leads to
@@ -72,3 +73,16 @@ def pair_of(packing: Packing, state: int, action: int) -> int:
     """Where a kept state's pair is stored."""
     slot = packing.slot_of[state]
     return packing.first_pair[slot] + action * packing.stride[slot]
+
+
+@inline
+def repeats(packing: Packing, dynamics: Dynamics, layer: int) -> bool:
+    """Whether a layer has the table of the one before it, between the same kept states."""
+    offsets = dynamics.offsets
+    if dynamics.first_row[layer] != dynamics.first_row[layer - 1]:
+        return False
+    width = offsets[layer] - offsets[layer - 1]
+    for state in range(offsets[layer], offsets[layer + 2]):
+        if (packing.slot_of[state] < 0) != (packing.slot_of[state - width] < 0):
+            return False
+    return offsets[layer + 2] - offsets[layer + 1] == width

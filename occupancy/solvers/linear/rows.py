@@ -7,7 +7,7 @@ from occupancy.jit import Const, Flags, Indices, Links, Vector, inline, kernel
 from occupancy.jit.lanes import LANES, load, store
 from occupancy.mdp.dynamics import Dynamics, count_entries, first_successor, row_span
 from occupancy.solvers.linear.cholesky import Cholesky
-from occupancy.solvers.linear.packing import Packing, extent, pair_of
+from occupancy.solvers.linear.packing import Packing, extent, pair_of, repeats
 from occupancy.solvers.linear.slices import Slices, slice_products
 from occupancy.solvers.linear.system import FlowSystem
 
@@ -82,23 +82,10 @@ def hessian_factor(packing: Packing, dynamics: Dynamics) -> Cholesky:
     return Cholesky(sparse.csc_array(own, shape).tocsr() - sparse.csr_array((probabilities, (rows, columns)), shape))
 
 
-@inline
-def _repeats(packing: Packing, dynamics: Dynamics, layer: int) -> bool:
-    """Whether a layer has the table of the one before it, between the same kept states."""
-    offsets = dynamics.offsets
-    if dynamics.first_row[layer] != dynamics.first_row[layer - 1]:
-        return False
-    width = offsets[layer] - offsets[layer - 1]
-    for state in range(offsets[layer], offsets[layer + 2]):
-        if (packing.slot_of[state] < 0) != (packing.slot_of[state - width] < 0):
-            return False
-    return offsets[layer + 2] - offsets[layer + 1] == width
-
-
 @kernel
 def _drop_repeats(system: SparseRows, dynamics: Dynamics, listed: Flags) -> None:
     for layer in range(1, len(system.original)):
-        if _repeats(system.packing, dynamics, layer):
+        if repeats(system.packing, dynamics, layer):
             system.original[layer] = system.original[layer - 1]
             listed[dynamics.offsets[layer] : dynamics.offsets[layer + 1]] = False
 
