@@ -14,7 +14,7 @@ from occupancy.polytope.polytope import Polytope
 UNIT = 2.0**850
 LOG_UNIT = math.log(UNIT)
 BOOST = 2.0**300  # of a policy's chances, so that a flow from a heavy state reaches below the trickle
-_LEAST_LOG_CHANCE, _UNSEEN = -790.0, -745.0
+_UNSEEN = -745.0  # the logarithm of a mass
 GROUND = -1  # the node of a state whose value does not move
 if TYPE_CHECKING:
     Span = range
@@ -141,9 +141,7 @@ def set_policy(network: Network, pair: int, share: float) -> None:
     """Given `log_policy`, and its exponential as far as a float holds that."""
     is_tiny = share < 1e-300 and network.used[pair]
     network.policy[pair] = share
-    network.chance[pair] = (
-        math.exp(max(network.log_policy[pair], _LEAST_LOG_CHANCE) + math.log(BOOST)) if is_tiny else share * BOOST
-    )
+    network.chance[pair] = math.exp(network.log_policy[pair] + math.log(BOOST)) if is_tiny else share * BOOST
 
 
 @inline
