@@ -44,9 +44,14 @@ def check_budgets(polytope: Polytope) -> None:
     costs, budgets = costs / units[:, None], polytope.budgets / units
     everything = list(range(len(budgets)))
     for chosen in [*([index] for index in everything), everything][: len(budgets) + (len(budgets) > 1)]:
-        excess, x = _least_excess(polytope, costs[chosen], budgets[chosen])
+        excess, x = _least_excess(polytope, costs[chosen], budgets[chosen]) if chosen else (0.0, None)
         if x is None or excess < -_THINNEST * np.min(np.abs(costs[chosen]) @ x + np.abs(budgets[chosen])):
             continue
+        if len(chosen) == 1 and polytope.kind == "long-run":  # there rare transitions can mislead a linear program
+            least = plan(polytope.mdp, costs[chosen].reshape(polytope.shape)).state_values[polytope.reachable].min()
+            if least < budgets[chosen[0]] - _THINNEST:
+                everything.remove(chosen[0])
+                continue
         is_infeasible, spent = (
             excess > _THINNEST * (1 + np.abs(budgets[chosen]).max()),
             costs[chosen] @ x * units[chosen],

@@ -21,7 +21,7 @@ _MOST_FAILURES = 12
 _NEARLY_MET = 1e-9
 _SUSPICIOUS_SENSITIVITY = 1e6
 _TETHER_SOLVES, _MOST_TETHERS = 30, 200
-_FIRST_TETHER, _LEAST_TETHER, _LEAST_PULL = 1e-2, 1e-6, 2e-12  # of the policy's temperature
+_FIRST_TETHER, _LEAST_TETHER, _LEAST_PULL = 1e-2, 1e-5, 2e-12  # of the policy's temperature
 
 
 class PricedLeader(LeaderCore):

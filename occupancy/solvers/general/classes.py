@@ -35,7 +35,7 @@ class Classes(Shares):
 
 @kernel
 def plan_shares(classes: Classes, step: Step, is_scale_free: bool) -> float:
-    """Find the next `log_share`. Returns the largest change in one."""
+    """Find the next `log_share`. Returns the largest change in one, beyond rounding."""
     network, log_share, log_scale = classes.network, classes.log_share, classes.network.log_scale
     heaviest, best, floor = 0, 0, math.log(network.trickle) - LOG_UNIT
     for at in range(classes.count):
@@ -62,7 +62,8 @@ def plan_shares(classes: Classes, step: Step, is_scale_free: bool) -> float:
     change = 0.0
     for at in range(classes.count):
         if max(log_share[at], log_scale[at]) > floor + 5:
-            change = max(change, abs(log_share[at] - log_scale[at]))
+            rounding = 4e-16 * (network.temperature[network.anchor[at]] / classes.stiffness[at] - 4 * log_scale[at])
+            change = max(change, abs(log_share[at] - log_scale[at]) - (0.0 if is_scale_free else min(rounding, 1e-10)))
     return change
 
 
