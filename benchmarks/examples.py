@@ -1,11 +1,10 @@
 """A step of each of the gallery's examples, against its plain CVXPY transcription at Clarabel's default tolerances."""
 
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
-from timing import table
+from timing import table, timed
 
 import occupancy as oc
 
@@ -13,12 +12,6 @@ sys.path.append(str(Path(__file__).parent.parent / "tests"))
 import gallery
 
 ROUNDS, TRANSCRIBED = 2000, 20
-
-
-def seconds(job):
-    began = time.process_time()
-    job()
-    return time.process_time() - began
 
 
 def row(name):
@@ -31,9 +24,7 @@ def row(name):
 
     seen = [each for _, each in gallery.steps(name, TRANSCRIBED)]
     ours()
-    times = [
-        (seconds(ours) / ROUNDS, seconds(lambda: gallery.transcribed(name, seen, {})) / TRANSCRIBED) for _ in "abc"
-    ]
+    times = [(timed(ours)[0] / ROUNDS, timed(gallery.transcribed, name, seen, {})[0] / TRANSCRIBED) for _ in "abc"]
     own, theirs = np.median(times, axis=0) * 1e6
     return name, own, theirs, theirs / own
 

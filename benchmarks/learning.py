@@ -1,6 +1,6 @@
 """How the defaults learn, on seeds that they were not tuned on:  python benchmarks/learning.py [PART ...]"""
 
-from timing import table
+from timing import table, timed
 
 # isort: split
 import json
@@ -176,9 +176,7 @@ def budgets(runs):
 
 
 def processor_seconds(learner, env, episodes):
-    began = time.process_time()
-    oc.run(learner, env, episodes, FIRST_SEED, progress=False)
-    return time.process_time() - began
+    return timed(oc.run, learner, env, episodes, FIRST_SEED, progress=False)[0]
 
 
 def cost(runs):

@@ -16,18 +16,13 @@ import numpy as np
 from quantecon.markov import DiscreteDP
 from scipy import sparse
 from scipy.optimize import linprog
+from timing import timed
 
 import occupancy as oc
 from occupancy import plan, read_model
 
 # Of the values, beside the largest. Ours are within 1e-12 at these discounts.
 ACCURACIES = (1e-12, 1e-9)
-
-
-def seconds(job):
-    began = time.process_time()
-    job()
-    return time.process_time() - began
 
 
 def scattered(states, actions, successors, seed):
@@ -88,7 +83,7 @@ def fastest_peer(peer, values, accuracy):
 
         if np.abs(solve().v + values).max() <= 2 * tolerance:  # its error and ours
             ways[f"{method}, k = {k}" if k else method] = solve
-    name = min(ways, key=lambda name: min(seconds(ways[name]) for _ in range(1 + 2 * is_small)))
+    name = min(ways, key=lambda name: min(timed(ways[name])[0] for _ in range(1 + 2 * is_small)))
     return name, ways[name]
 
 
@@ -111,7 +106,7 @@ def discounted(options):
             peer, values = peer_of(env, discount), ours().state_values
             methods, jobs = zip(*(fastest_peer(peer, values, accuracy) for accuracy in ACCURACIES), strict=True)
             rounds = 51 if len(values) < 1000 else 5
-            own, *theirs = 1e3 * np.median([list(map(seconds, (ours, *jobs))) for _ in range(rounds)], axis=0)
+            own, *theirs = 1e3 * np.median([[timed(job)[0] for job in (ours, *jobs)] for _ in range(rounds)], axis=0)
             cells = [
                 f"{taken:.3g} ({method}) | {taken / own:.1f}" for taken, method in zip(theirs, methods, strict=True)
             ]
@@ -135,7 +130,7 @@ def others(options):
             env.mean_loss,
             [env.mdp.rows.successor[-1], env.mdp.rows.successor[0]][: 1 + ("Taxi" in name)],
         )
-        times = seconds(lambda: plan(mdp, np.abs(loss) + 0.1, goal=goal)), seconds(lambda: plan(mdp, loss))  # noqa: B023
+        times = timed(plan, mdp, np.abs(loss) + 0.1, goal=goal)[0], timed(plan, mdp, loss)[0]
         print(f"| {name} | {1e3 * times[0]:,.0f} | {1e3 * times[1]:,.0f} |", flush=True)
 
 
@@ -162,7 +157,7 @@ def reading(options):
             columns = np.transpose([*np.divmod(listing.pair, 4), *listing[1:]])
             header = "state,action,next_state,probability,cost"
             np.savetxt(path, columns, "%d,%d,%d,%.17g,%.17g", header=header, comments="")
-            taken = seconds(lambda: read_model(path))
+            taken = timed(read_model, path)[0]
             tracemalloc.start()
             read_model(path)
             peak = tracemalloc.get_traced_memory()[1]

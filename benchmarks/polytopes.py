@@ -6,10 +6,9 @@ Times are processor times, and each row's are taken in turn in one process. Ever
 import multiprocessing
 import resource
 import statistics
-import time
 from concurrent.futures import ProcessPoolExecutor
 
-from timing import main, table
+from timing import main, table, timed
 
 # isort: split
 import numpy as np
@@ -23,12 +22,6 @@ from occupancy.solvers.conic import clarabel_solver
 from occupancy.solvers.conic_form import formulate
 
 SEED, ALPHA, SIZES = 7001, 1.45, STANDARD_SIZES[1:3]
-
-
-def timed(job, *arguments, **options):
-    began = time.process_time()
-    result = job(*arguments, **options)
-    return time.process_time() - began, result
 
 
 def clarabel_seconds(problem):

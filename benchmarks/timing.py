@@ -14,6 +14,13 @@ def seconds(job):
     return time.perf_counter() - began
 
 
+def timed(job, *arguments, **options):
+    """The processor time of a call, and its result."""
+    began = time.process_time()
+    result = job(*arguments, **options)
+    return time.process_time() - began, result
+
+
 def median_seconds(job, repeats=9, inner=1):
     job()
     return statistics.median(seconds(lambda: [job() for _ in range(inner)]) for _ in range(repeats)) / inner

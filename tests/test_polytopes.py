@@ -15,7 +15,9 @@ from scipy.special import logsumexp
 from support import dense_tables, random_model, relative_error
 
 import occupancy as oc
+from occupancy.solvers.cores import careful_core
 from occupancy.solvers.general import leader as general
+from occupancy.solvers.solve import solution_of
 
 each_combination = pytest.mark.parametrize(("polytope", "regulariser"), COMBINATIONS)
 
@@ -29,16 +31,15 @@ def assert_exact(case, solution):
 
 @each_combination
 def test_problems_built_backwards_are_solved_exactly(polytope, regulariser):
-    has_kinks = regulariser == "policy-entropy" and polytope in ("box", "l1", "long-run")
     for seed in range(6):
-        case = backwards_problem(seed, polytope, regulariser, budgets=0 if has_kinks else seed % 3)
+        case = backwards_problem(seed, polytope, regulariser, budgets=seed % 3)
         assert_exact(case, oc.solve(case.problem))
 
 
 @pytest.mark.parametrize("first", [0, 100])
 def test_a_slice_of_the_soak(first):
     for seed in range(first, first + 100):
-        assert set(outcomes(seed)) <= {"certified", "error: PolicyEntropy alone"}, seed
+        assert outcomes(seed) == ("certified", "certified"), seed
 
 
 @pytest.mark.parametrize(
@@ -48,13 +49,21 @@ def test_slivers_of_rows_and_vast_prices(seed):
     assert outcomes(seed)[0] == "certified"
 
 
+@pytest.mark.parametrize(
+    "seed", [3000426, 3003837, 3006731, 3020608, 3036666, 3048047, 3051280, 3077657, 3078005, 3170825, 3171652]
+)
+def test_weak_links_free_masses_and_balls_under_vast_losses(seed):
+    assert outcomes(seed)[0] == "certified"
+
+
 @pytest.mark.parametrize("polytope", ["layered", "box", "l1", "discounted", "goal", "long-run"])
 @pytest.mark.parametrize("regulariser", ["rates", "complement"])
-def test_conjugate_gradients_give_the_same(polytope, regulariser, monkeypatch):
-    monkeypatch.setattr(general, "_MOST_BAND_ENTRIES", -1)
+@pytest.mark.parametrize("has_band", [False, True])
+def test_the_careful_solver_needs_no_quick_one_before_it(polytope, regulariser, has_band, monkeypatch):
+    monkeypatch.setattr(general, "_MOST_BAND_ENTRIES", 10**6 if has_band else -1)
     for seed in range(3):
         case = backwards_problem(seed, polytope, regulariser, budgets=seed % 2, hostility=0)
-        assert_exact(case, oc.solve(case.problem))
+        assert_exact(case, solution_of(case.problem, careful_core(case.problem)))
 
 
 @given(st.integers(0, 10**6), st.sampled_from(["layered", "discounted", "goal", "long-run"]), st.integers(0, 2))

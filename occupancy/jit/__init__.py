@@ -2,7 +2,7 @@
 
 from occupancy.jit.arrays import Const, Counts, Flags, Indices, Links, Mask, Table, Vector, aligned
 from occupancy.jit.kernels import inline, kernel
-from occupancy.jit.structs import Struct, virtual
+from occupancy.jit.structs import Padded, Struct, virtual
 
 __all__ = [
     "Const",
@@ -11,6 +11,7 @@ __all__ = [
     "Indices",
     "Links",
     "Mask",
+    "Padded",
     "Struct",
     "Table",
     "Vector",

@@ -19,6 +19,8 @@ from typing import Any
 import numba
 from numba.core import caching, serialize
 
+from occupancy.jit.lanes import LANES
+
 PACKAGE = Path(__file__).resolve().parent.parent
 _IMPORT = re.compile(rb"^from (occupancy[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 
@@ -64,7 +66,7 @@ class _CheckedFile:
         self.stem, self.stamp = stem, stamp + numba.__version__.encode()
 
     def _path(self, key: Any) -> Path:
-        return Path(f"{self.stem}.{hashlib.sha256(repr(key).encode()).hexdigest()[:12]}.nbc")
+        return Path(f"{self.stem}.{hashlib.sha256(repr((key, LANES)).encode()).hexdigest()[:12]}.nbc")
 
     def _checksum(self, payload: bytes) -> bytes:
         return hashlib.sha256(self.stamp + payload).digest()

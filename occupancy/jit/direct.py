@@ -8,7 +8,8 @@ from occupancy.jit.kernels import Kernel
 
 
 @functools.cache
-def _entry_point(function: Any) -> Any:
+def entry_point(function: Any) -> Any:
+    """What `call_unchecked` calls. A SystemError from it must be passed through `cause_of`."""
     if not isinstance(function, Kernel):  # a virtual method in plain Python
         return function
     (compiled,) = function.dispatcher.overloads.values()
@@ -18,6 +19,6 @@ def _entry_point(function: Any) -> Any:
 def call_unchecked(function: Any, *arguments: Any) -> Any:
     """`function(*arguments)`, whose types must be exactly those declared. Give a method as `type(struct).name`."""
     try:
-        return _entry_point(function)(*arguments)
+        return entry_point(function)(*arguments)
     except SystemError as error:
         raise cause_of(error) from None

@@ -7,6 +7,7 @@ whatever the processor has. `load` and `store` check no bounds: pad every array 
 
 import math
 import operator
+import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -17,7 +18,10 @@ from numba.core.codegen import get_host_cpu_features
 from numba.core.imputils import lower_builtin
 from numba.extending import intrinsic, models, register_model, type_callable
 
-LANES = 8 if "+avx512f" in (get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES) else 4
+from occupancy.errors import one_of
+
+_IS_WIDE = "+avx512f" in (get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES)
+LANES = int(one_of("OCCUPANCY_LANES", os.environ.get("OCCUPANCY_LANES", "8" if _IS_WIDE else "4"), ("4", "8")))
 _REALS = ir.VectorType(ir.DoubleType(), LANES)
 _BITS = ir.VectorType(ir.IntType(64), LANES)
 _POSITION = ir.IntType(32)

@@ -20,6 +20,7 @@ from occupancy.jit.arrays import address_of, aligned, numba_type
 from occupancy.jit.callbacks import IS_PYTHON, callback
 from occupancy.jit.fields import Reference, Scalar, StructType
 from occupancy.jit.kernels import Function, Kernel, declared_signature
+from occupancy.jit.lanes import LANES
 from occupancy.jit.lowering import call_template
 
 
@@ -233,3 +234,18 @@ def _blank(cls: Any, *methods: Callable[..., Any]) -> bytes:
         else:
             words[slot.word] = _python_entry(name, slot.declared)
     return words.tobytes()
+
+
+class Padded(Struct):
+    """A struct whose arrays are laid out in whole lanes, which kernels of another width would overrun."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"lanes": LANES}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if (lanes := state.pop("lanes")) != LANES:
+            raise ValueError(
+                f"this was pickled by a process that works in {lanes} lanes, and here there are {LANES}. "
+                "Move a learner by save and load, or give OCCUPANCY_LANES the same value on both machines"
+            )
+        super().__setstate__(state)

@@ -12,7 +12,8 @@ from numpy.typing import ArrayLike
 
 from occupancy.errors import SolverError, real
 from occupancy.jit import Const, Table, Vector
-from occupancy.jit.direct import call_unchecked
+from occupancy.jit.callbacks import cause_of
+from occupancy.jit.direct import call_unchecked, entry_point
 from occupancy.mdp.inputs import as_array, numbers
 from occupancy.polytope.polytope import Polytope
 from occupancy.polytope.problem import Problem, Solution, checked_rate, dense_tables
@@ -23,8 +24,11 @@ from occupancy.solvers.diagnosis import check_bounded
 from occupancy.solvers.leader_core import adopt
 from occupancy.solvers.plugged_leader import GeneralPluggedLeader, PluggedLeader
 from occupancy.solvers.solve import CompiledSolver, Solver, check_solver, solve
+from occupancy.solvers.status import PAUSED, READY
 
-_SOLVER_STATE = 1  # raise it whenever a solver's state changes its meaning; older states are then ignored
+_SOLVER_STATE = 2  # raise it whenever a solver's state changes its meaning; older states are then ignored
+_FLOAT = np.dtype(np.float64)
+_UNPICKLED = ("_lock", "_add", "_step", "_advance")
 
 
 class Leader:
@@ -49,6 +53,13 @@ class Leader:
             solver = solver if isinstance(solver, CompiledSolver) else _ThroughPython(leader=self)
             core = (PluggedLeader if is_plain(problem) else GeneralPluggedLeader)(problem, solver)
         self.core, self._polytope, self._rows_version, self._shape = core, problem.polytope, 0, problem.polytope.shape
+        self._has_rates = bool(core.rates.size)
+        self._bind()
+
+    def _bind(self) -> None:
+        """A small solve takes a microsecond, so the way to its kernels must be short."""
+        kind = type(self.core)
+        self._add, self._step, self._advance = map(entry_point, (kind.add, kind.step, kind.solve))
 
     def _rebuild(self, polytope: Polytope, eta: Any) -> None:
         old = self.core
@@ -62,12 +73,10 @@ class Leader:
     def add(self, loss: ArrayLike, eta: ArrayLike | None = None) -> None:
         """Add an (S, A) table to the sum, and take a new rate, or an (S, A) table of rates, if one is given."""
         with self._lock:
-            if eta is None or (type(eta) is float and not self.core.rates.size):
-                self._enter(type(self.core).add, loss, eta)
-            else:
-                table = self._polytope.layout.table("loss", loss)
-                rate = self._take_rates(eta)
-                self._enter(type(self.core).add, table, rate)
+            if not (eta is None or (type(eta) is float and not self._has_rates)):
+                loss = self._polytope.layout.table("loss", loss)
+                eta = self._take_rates(eta)
+            self._enter(self._add, loss, eta)
 
     def step(self, loss: ArrayLike, eta: ArrayLike | None = None) -> None:
         """Mirror descent: move to the minimiser of <., loss> + the Bregman divergence from the present x, over eta.
@@ -76,11 +85,11 @@ class Leader:
         """
         with self._lock:
             self._solve()
-            if eta is None or (np.ndim(eta) == 0 and not self.core.rates.size):
-                self._enter(type(self.core).step, loss, eta if eta is None else real("eta", eta, above=0))
+            if eta is None or (np.ndim(eta) == 0 and not self._has_rates):
+                self._enter(self._step, loss, eta if eta is None else real("eta", eta, above=0))
                 return
             table, rates = self._polytope.layout.table("loss", loss), checked_rate(self._polytope, eta)
-            if not self.core.rates.size:
+            if not self._has_rates:
                 self._take_rates(np.broadcast_to(self.eta, self._shape))
                 self._solve()
             self._take_rates(rates)
@@ -108,7 +117,7 @@ class Leader:
     def _take_rates(self, eta: Any) -> float:
         """Pass a table of rates on to the core. Returns the number that then stands for eta."""
         rates = checked_rate(self._polytope, eta)
-        if self.core.rates.size:
+        if self._has_rates:
             self.core.set_rates(np.array(np.broadcast_to(rates, self._shape)))
         elif isinstance(rates, float):
             return rates
@@ -116,21 +125,29 @@ class Leader:
             self._rebuild(self.polytope, rates)
         return 1.0
 
-    def _enter(self, method: Any, loss: Any, eta: Any) -> None:
-        is_table = type(loss) is np.ndarray and loss.shape == self._shape and loss.dtype == np.float64
+    def _enter(self, entry: Any, loss: Any, eta: Any) -> None:
+        is_table = type(loss) is np.ndarray and loss.dtype is _FLOAT and loss.shape == self._shape
         rate = self.core.eta if eta is None else eta
         try:
             table = loss if is_table and loss.flags.c_contiguous else self._polytope.layout.table("loss", loss)
-            call_unchecked(method, self.core, table, rate)
+            entry(self.core, table, rate)
         except ValueError:  # name the place, unless it is an unavailable action, whose loss is ignored
-            call_unchecked(method, self.core, self._polytope.layout.table("loss", loss), real("eta", rate, above=0))
+            call_unchecked(entry, self.core, self._polytope.layout.table("loss", loss), real("eta", rate, above=0))
+        except SystemError as error:
+            raise cause_of(error) from None
 
     def _solve(self) -> None:
         try:
-            self.core.finish()
-        except SolverError:
+            while (status := self._advance(self.core)) == PAUSED:
+                pass
+            if status == READY:
+                return
+            error: BaseException = self.core.failure()
+        except SystemError as unwinding:
+            error = cause_of(unwinding)
+        if isinstance(error, SolverError):
             check_bounded(self.problem, has_failed=True)
-            raise
+        raise error
 
     @property
     def x(self) -> Table:
@@ -164,7 +181,7 @@ class Leader:
     @property
     def eta(self) -> Any:
         """The present rate, or table of rates."""
-        return self.core.eta * self.core.rates if self.core.rates.size else self.core.eta
+        return self.core.eta * self.core.rates if self._has_rates else self.core.eta
 
     @property
     def regulariser(self) -> Regulariser:
@@ -250,10 +267,11 @@ class Leader:
         return float(zlib.crc32(everything.tobytes(), _SOLVER_STATE))
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: item for name, item in self.__dict__.items() if name != "_lock"}
+        return {name: item for name, item in self.__dict__.items() if name not in _UNPICKLED}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state, _lock=threading.RLock())
+        self._bind()
 
     def __copy__(self) -> "Leader":
         return copy.deepcopy(self)

@@ -11,7 +11,7 @@ from occupancy.jit.direct import call_unchecked
 from occupancy.jit.exact import two_sum
 from occupancy.jit.lanes import LANES, load, splat, store, total
 from occupancy.polytope.problem import Problem
-from occupancy.solvers.status import FAILED, READY
+from occupancy.solvers.status import PAUSED, READY
 
 TOLERANCE = 1e-10  # the estimated relative error of x at which a solve stops. The promise is 1e-9.
 Carried = Iterator[tuple[Any, str]]
@@ -119,11 +119,11 @@ class LeaderCore(Struct):
         """
         raise NotImplementedError
 
-    def finish(self) -> None:
-        """Solve, or raise."""
-        while not self.is_solved and (status := call_unchecked(type(self).solve, self)) != READY:
-            if status == FAILED:
-                raise self.failure()
+    def finish(self) -> bool:
+        """Solve, and return whether that worked."""
+        while (status := call_unchecked(type(self).solve, self)) == PAUSED:
+            pass
+        return status == READY
 
     def failure(self) -> SolverError:
         """The error for a solve that answered FAILED."""

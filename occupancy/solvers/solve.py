@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from occupancy.errors import SolverError, one_of, whole
+from occupancy.errors import one_of, whole
 from occupancy.jit import Const, Struct, Table, virtual
 from occupancy.mdp.inputs import numbers
 from occupancy.polytope.problem import Problem, Solution
@@ -104,11 +104,10 @@ def checked_guess(problem: Problem, guess: Any) -> Solution:
 
 def solution_of(problem: Problem, core: LeaderCore) -> Solution:
     """Let a leader that was built for `problem` solve it."""
-    try:
-        core.finish()
-    except SolverError:
+    if not core.finish():
+        error = core.failure()
         check_bounded(problem, has_failed=True)
-        raise
+        raise error
     q, multipliers = core.transitions(), core.multipliers()
     multipliers.setdefault("prices", np.zeros(0))
     steps = int(core.diagnostics()["newton_steps"])

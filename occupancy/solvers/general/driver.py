@@ -70,6 +70,10 @@ def _assume_true_masses(network: Network) -> None:
 def _evaluate(driver: Driver, keeps_units: bool) -> None:
     """Go back for the values and the policy, and forward for the true masses. The merit is inf if that fails."""
     network, worked, driver.merit = driver.network, True, np.inf
+    # While Newton's steps are long and go well, the response need not be better than they are.
+    is_going_well = driver.attempt_iterations < 6 and not (driver.short_steps or is_scale_free(driver.pieces))
+    rough = min(driver.size**2 / 30, 1e-3) if is_going_well else 0.0
+    driver.response.tolerance = max(rough, driver.response.finest)
     for _ in range(3):
         for layer in range(len(network.offsets) - 2, -1, -1):
             worked = worked and driver.rows.expect(layer)
@@ -213,7 +217,11 @@ def _effect_of_rounding(driver: Driver) -> float:
 def _is_exact(driver: Driver, size: float) -> bool:
     if driver.stage < 1:
         return size < _STAGE_TOLERANCE and driver.residual < _STAGE_TOLERANCE
-    if driver.mass_tolerance > 1e-12 or driver.step.hessian.has_given_up:
+    if (
+        driver.mass_tolerance > 1e-12
+        or driver.response.tolerance > driver.response.finest
+        or driver.step.hessian.has_given_up
+    ):
         return False
     if size <= driver.tolerance and driver.residual <= 10 * TOLERANCE:
         return True

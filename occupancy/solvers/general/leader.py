@@ -276,7 +276,8 @@ class GeneralLeader(LeaderCore):
 
     def carried(self) -> Carried:
         driver, network = self.driver, self.driver.network
-        yield from ((self, "x"), (self, "policy"), (driver, "total_iterations"), (driver, "factorisations"))
+        yield from ((self, "x"), (self, "policy"))
+        yield from ((driver, name) for name in ("total_iterations", "factorisations", "is_cold"))
         names = (
             "log_mass",
             "log_policy",
@@ -300,7 +301,7 @@ class GeneralLeader(LeaderCore):
             divide_weights(self.driver.pieces, self.rates)
 
     def carry_on(self) -> None:
-        self.is_solved, self.driver.is_cold = True, False
+        self.is_solved = True
 
 
 @kernel

@@ -23,6 +23,7 @@ class Response(Shares):
     rows: Rows
     pieces: Pieces
     has_complement: bool
+    finest: float  # the tolerance at which the response is exact
     log_mass: float
     top: int  # the heaviest item, from whose cost the others are measured
     # For each item: the slope and bend of its terms in x and in the rest of the mass, and its weight in PolicyEntropy.
@@ -40,8 +41,8 @@ class Response(Shares):
         self.network, self.rows, self.pieces = network, rows, pieces
         names = ("own_slope", "own_bend", "own_bent", "rest", "rest_slope", "rest_bend", "entropy")
         self.allocate(dict.fromkeys(names, network.n_actions))
-        if not pieces.are_entropies(TRANSITIONS, TRANSITIONS):
-            self.tolerance = 1e-11  # the rows are those from before the last step
+        # Rows that depend on x are those from before the last step, so that step must be negligible.
+        self.finest = self.tolerance if pieces.are_entropies(TRANSITIONS, TRANSITIONS) else 1e-11
 
     @kernel
     def evaluate(self) -> None:

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from occupancy.jit import Struct, Vector, inline, kernel
+from occupancy.jit import Padded, Vector, inline, kernel
 from occupancy.solvers.general.hessian import (
     Hessian,
     add_outflows,
@@ -20,7 +20,7 @@ from occupancy.solvers.general.network import GROUND, UNIT, Network, entries_of,
 _NEGLIGIBLE = 1e-300 * UNIT
 
 
-class Step(Struct):
+class Step(Padded):
     """Set `cause` to a change in each pair's loss. `find_step` leaves its effects in the Hessian's arrays."""
 
     network: Network

@@ -6,7 +6,7 @@ action by action, so that an operation across a state's actions works on several
 
 import numpy as np
 
-from occupancy.jit import Const, Flags, Indices, Links, Struct, inline, kernel
+from occupancy.jit import Const, Flags, Indices, Links, Padded, inline, kernel
 from occupancy.jit.lanes import padded
 from occupancy.mdp.dynamics import Dynamics
 from occupancy.mdp.layout import Layout
@@ -14,7 +14,7 @@ from occupancy.mdp.layout import Layout
 Extent = tuple[int, int, int, int]  # the first slot and the width of a layer, and of the one that it leads to
 
 
-class Packing(Struct):
+class Packing(Padded):
     """Slots for the `kept` states. The pair (slot, a) is at first_pair[slot] + a * stride[slot]."""
 
     n_actions: int

@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 
-from occupancy.errors import SolverError
 from occupancy.polytope.polytope import Polytope
 from occupancy.polytope.problem import Problem
 from occupancy.regularisers.link import elasticity_at, slack_at
@@ -21,14 +20,12 @@ def solve_generally(newton: NewtonState) -> bool:
     general = GeneralLeader(Problem(Polytope(mdp), newton.loss, link.regulariser, newton.rate / link.gain))
     general.loss_error[:] = newton.loss_error
     general.limit_iterations(newton.max_iterations - newton.iterations)
-    try:
-        general.finish()
-    except SolverError as error:
-        newton.cause = str(error)
+    has_worked = general.finish()
+    newton.iterations += general.driver.iterations
+    newton.total_iterations += general.driver.iterations
+    if not has_worked:
+        newton.cause = str(general.failure())
         return False
-    finally:
-        newton.iterations += general.driver.iterations
-        newton.total_iterations += general.driver.iterations
     network = general.driver.network
     places, logs = (
         newton.packing.packed_place[network.used],

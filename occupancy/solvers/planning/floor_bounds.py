@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from occupancy.jit import Const, Indices, Struct, Table, Vector, kernel
+from occupancy.jit import Const, Indices, Padded, Table, Vector, kernel
 from occupancy.jit.lanes import LANES, fma, larger, load, splat, store
 from occupancy.mdp.dynamics import Dynamics
 from occupancy.mdp.layout import Layout
 
 
-class Floors(Struct):
+class Floors(Padded):
     """All models whose probabilities are at least `lower` at the entries of `rows`. The rest may go anywhere."""
 
     rows: Dynamics

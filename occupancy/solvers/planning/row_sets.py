@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from occupancy.jit import Const, Indices, Links, Struct, Table, Vector, aligned, inline, kernel
+from occupancy.jit import Const, Indices, Links, Padded, Table, Vector, aligned, inline, kernel
 from occupancy.jit.lanes import LANES, Lanes, fma, load, padded, smaller, splat, store, total
 from occupancy.jit.sorting import sort_indices
 from occupancy.mdp.inputs import ROUNDING, SUM_TOLERANCE, Rows
@@ -20,7 +20,7 @@ _WHOLE_COLUMN_SHARE = 6
 WHOLE = -1
 
 
-class RowSets(Struct):
+class RowSets(Padded):
     """The sets of all rows of some tables, stored by columns, so that one sort serves a whole table."""
 
     first_row: Indices  # of each table, whose rows are padded to whole lanes
