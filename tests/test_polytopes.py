@@ -56,6 +56,11 @@ def test_weak_links_free_masses_and_balls_under_vast_losses(seed):
     assert outcomes(seed)[0] == "certified"
 
 
+@pytest.mark.parametrize("seed", [4009682, 4019291, 4019563, 4020305, 4021971, 4034010, 4052666])
+def test_dark_complements_long_views_and_light_classes(seed):
+    assert outcomes(seed)[0] == "certified"
+
+
 @pytest.mark.parametrize("polytope", ["layered", "box", "l1", "discounted", "goal", "long-run"])
 @pytest.mark.parametrize("regulariser", ["rates", "complement"])
 @pytest.mark.parametrize("has_band", [False, True])

@@ -20,7 +20,7 @@ _SUSPICIOUS_SOLVES, _PATIENCE, _MOST_SOLVES = 60, 100, 5000
 _MOST_FAILURES = 12
 _NEARLY_MET = 1e-9
 _SUSPICIOUS_SENSITIVITY = 1e6
-_TETHER_SOLVES, _MOST_TETHERS = 30, 200
+_TETHER_SOLVES, _MOST_TETHERS = 30, 3000
 _FIRST_TETHER, _LEAST_TETHER, _LEAST_PULL = 1e-2, 1e-5, 2e-12  # of the policy's temperature
 
 
@@ -282,10 +282,10 @@ def _imbalance(leader: PricedLeader) -> float:
 def iterate(leader: PricedLeader) -> int:
     """Take one step. Returns READY, FAILED or PAUSED."""
     prices = leader.prices
-    if leader.solves > leader.most_solves or leader.failures > _MOST_FAILURES:
-        return FAILED
     may_tether = leader.policy_weight > 0 and not leader.tether_share
-    if leader.solves > _TETHER_SOLVES and may_tether:
+    if leader.solves > leader.most_solves or (leader.failures > _MOST_FAILURES and not may_tether):
+        return FAILED
+    if may_tether and (leader.solves > _TETHER_SOLVES or (leader.failures > 2 and _spend(leader))):
         _tether(leader, _FIRST_TETHER)
     elif leader.solves > _PATIENCE and leader.may_heat:
         _start_hot(leader)
@@ -318,7 +318,8 @@ def iterate(leader: PricedLeader) -> int:
     leader.sensitivity = sensitivity
     is_stuck = miss < 5e-14 and size > leader.size / 2 > 0 and size < 1e-3
     is_answered = miss <= 2 * size + 5e-14  # or else the step cannot be one that meets the budgets
-    if ((size <= TOLERANCE and is_answered) or is_stuck) and not is_loose and leader.stage == 1:
+    is_short = size <= TOLERANCE * (0.01 if len(leader.entry_loss) else 1.0)  # a light q moves more than its x
+    if ((is_short and is_answered) or is_stuck) and not is_loose and leader.stage == 1:
         _finish(leader)
         return _tether_anew(leader) if leader.tether_share else READY
     is_closing_in, leader.size = not size > 0.7 * leader.size > 0 or size < 1e-9, size

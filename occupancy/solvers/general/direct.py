@@ -43,19 +43,19 @@ class DirectHessian(Hessian):
             softness = 0.0
             for pair in pairs_of(network, state):
                 if network.flow[pair] > 0:
-                    softness += network.flow[pair] / network.bend[pair]
-                    _enter_pair(self, state, pair, math.sqrt(network.flow[pair] / network.bend[pair]))
+                    softness += network.policy[pair] / network.bend[pair]  # times a dark mass, it would underflow
+                    _enter_pair(self, state, pair, math.sqrt(network.flow[pair]) / math.sqrt(network.bend[pair]))
                     _add_outer(self, 1.0)
                     for sign in (1.0, -1.0):
                         if len(network.give):
                             _add_row_curvature(self, pair, sign)
             if self.is_coupled and softness > 0:  # the mass responds as the stiffness says, and not as its pairs would
-                root = math.sqrt(network.mass[state]) * math.sqrt(network.stiffness[state])
-                for sign in (1.0, -1.0):
+                for sign, weight in ((1.0, network.stiffness[state]), (-1.0, softness)):
+                    root = math.sqrt(network.mass[state]) * math.sqrt(weight)
                     for pair in pairs_of(network, state):
                         if network.flow[pair] > 0:
-                            own = network.elasticity[pair] / root if sign > 0 else softness**-0.5 / network.bend[pair]
-                            _enter_pair(self, state, pair, network.flow[pair] * own)
+                            own = network.elasticity[pair] if sign > 0 else 1 / network.bend[pair]
+                            _enter_pair(self, state, pair, network.flow[pair] / root * own)
                     _add_outer(self, sign)
         factorise_symmetric(self.band, not network.is_layered)
 

@@ -8,7 +8,7 @@ from occupancy.jit import inline, kernel
 from occupancy.jit.wide import excess, plus, put, wide_at
 from occupancy.solvers.general.classes import plan_shares, take_shares
 from occupancy.solvers.general.masses import follow_cycles, follow_layers
-from occupancy.solvers.general.network import LOG_UNIT, Network, entries_of, pairs_of, set_policy
+from occupancy.solvers.general.network import LOG_UNIT, Network, entries_of, pairs_of, set_policy, visible_mismatch
 from occupancy.solvers.general.response import respond
 from occupancy.solvers.general.stages import PATIENCE, enter_stage, retreat
 from occupancy.solvers.general.state import Driver, copy_point
@@ -96,7 +96,7 @@ def _measure(driver: Driver, keeps_units: bool) -> None:
     for state in range(len(network.live)):
         if network.live[state]:
             driver.unit[state] = driver.unit[state] if keeps_units else network.temperature[state]
-            mismatch, residue = network.mismatch[state], network.residue[state] / driver.unit[state]
+            mismatch, residue = visible_mismatch(network, state), network.residue[state] / driver.unit[state]
             merit += mismatch * mismatch + residue * residue
             residual = max(residual, abs(mismatch), abs(residue))
     driver.merit, driver.residual = merit if merit < np.inf else np.inf, residual
@@ -186,6 +186,8 @@ def _search(driver: Driver, size: float) -> bool:
                 _follow_values(driver.network)
                 _evaluate(driver, True)
         is_forced = halvings >= 5 and driver.merit < 2 * merit and driver.short_steps < 4
+        # With free masses, whole steps are policy iteration, which converges though its residues may rise.
+        is_forced |= is_scale_free(driver.pieces) and driver.network.discount < 1 and driver.merit < np.inf
         # Near the end the merit may be noise. But whole steps that gain nothing may be going to and fro over a kink.
         is_circling = driver.idle_steps > 0 and 1e-22 < merit < 1e-6 and halvings < 4
         is_trusted = size < 1e-4 and driver.merit < 1e-6 and not is_circling
@@ -239,8 +241,11 @@ def _is_exact(driver: Driver, size: float) -> bool:
 def _share_anew(driver: Driver, size: float, change: float) -> bool:
     """Move mass among the closed classes, if that matters more than the errors within them. Returns whether."""
     errors = 0.0 if size <= driver.tolerance and driver.jumps < 100 else max(size, driver.residual)
-    if not max(errors, driver.tolerance if driver.stage == 1 else _STAGE_TOLERANCE) < change:
+    # A light entry can move far more than its class does, so go well below the tolerance unless that is rounding.
+    least = driver.tolerance * (1.0 if 0 < driver.last_jump < 1e-8 else 1e-3) if driver.stage == 1 else _STAGE_TOLERANCE
+    if not max(errors, least) < change:
         return False
+    driver.last_jump = change
     copy_point(driver.network, driver.base, True)
     _move(driver, 1.0)
     take_shares(driver.classes, is_scale_free(driver.pieces))

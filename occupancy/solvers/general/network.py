@@ -145,11 +145,18 @@ def set_policy(network: Network, pair: int, share: float) -> None:
 
 
 @inline
+def visible_mismatch(network: Network, state: int) -> float:
+    """The mismatch, faded in as the state comes into view, so that a merit has no jump."""
+    larger = network.log_mass[state] - network.log_scale[network.component[state]] + max(network.mismatch[state], 0.0)
+    return network.mismatch[state] * min((larger - _UNSEEN) / 20, 1.0)
+
+
+@inline
 def release(network: Network, state: int) -> None:
     """Share a state's true mass among its pairs."""
     assumed = network.log_mass[state] - network.log_scale[network.component[state]]
     true = log_of(network.mass[state])
     # Far below all that shows, a mismatch is as harmless as the trickle, and Newton's method would stumble over it.
-    network.mismatch[state] = (true - assumed) * min(max((max(true, assumed) - _UNSEEN) / 20, 0.0), 1.0)
+    network.mismatch[state] = 0.0 if max(true, assumed) < _UNSEEN else true - assumed
     for pair in pairs_of(network, state):
         network.flow[pair] = network.mass[state] * (1 / BOOST) * network.chance[pair]

@@ -23,7 +23,7 @@ def begin(driver: Driver) -> None:
 
 @inline
 def _set_discount(driver: Driver, discount: float) -> None:
-    """A long view is hard in any heat, so the stages lengthen it too. The values' common part grows with it."""
+    """A long view is hard in any heat, so the first stages lengthen it too. The values' common part grows with it."""
     network, heaviest = driver.network, 0
     discount = driver.discount if driver.stage == 1 else discount
     growth, network.discount = (1 - network.discount) / (1 - discount), discount
@@ -41,7 +41,7 @@ def enter_stage(driver: Driver, stage: float) -> None:
     driver.stage, driver.pieces.haze = stage, 0.0
     driver.pieces.heat = 1 / (driver.eta * (1.0 if driver.is_hazy else stage))
     if driver.discount < 1:
-        _set_discount(driver, 1 - min((1 - driver.discount) / stage, max(1 - driver.discount, 0.1)))
+        _set_discount(driver, min(driver.discount, 1 - 0.1 * driver.first_stage / stage))
     slope, driver.network.toll = _typical_slope(driver) * (1 - stage) if stage < 1 else 0.0, 0.0
     if driver.is_hazy:
         driver.pieces.haze = _HAZE * slope / stage
@@ -49,7 +49,7 @@ def enter_stage(driver: Driver, stage: float) -> None:
         driver.network.toll = 2 * slope
     driver.is_evaluated, driver.attempt_iterations, driver.short_steps = False, 0, 0
     driver.size = driver.factor_drift = driver.least_error = np.inf
-    driver.jumps = 0
+    driver.jumps, driver.last_jump = 0, 0.0
     driver.residual = 1.0 if driver.is_cold else 0.0
 
 
@@ -100,4 +100,5 @@ def _start_hotter(driver: Driver) -> None:
     slope = _typical_slope(driver)
     smooth = _HAZE * slope / (largest + slope) if driver.is_hazy else driver.stage * slope / largest
     driver.is_cold, stage = True, min(driver.stage / 8, smooth)
-    enter_stage(driver, min(stage, 10 * (1 - driver.discount)) if driver.discount < 1 else stage)
+    driver.first_stage = min(stage, 10 * (1 - driver.discount)) if driver.discount < 1 else stage
+    enter_stage(driver, driver.first_stage)

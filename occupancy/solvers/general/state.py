@@ -67,6 +67,7 @@ class Driver(Struct):
     size: float  # of the last step
     factor_drift: float  # the steps taken since the factorisation
     stage: float  # the share of eta that has been taken on
+    first_stage: float  # of this sequence
     solved_stage: float  # 0 if there is none
     growth: float
     attempt_iterations: int
@@ -74,6 +75,7 @@ class Driver(Struct):
     least_error: float
     idle_steps: int  # since that last fell by half
     jumps: int  # of the classes' masses, in this stage
+    last_jump: float
     iterations: int
     total_iterations: int
     factorisations: int
