@@ -15,6 +15,7 @@ from scipy.special import logsumexp
 from support import dense_tables, random_model, relative_error
 
 import occupancy as oc
+from occupancy.benchmarking.variants import Variant
 from occupancy.solvers.cores import careful_core
 from occupancy.solvers.general import leader as general
 from occupancy.solvers.solve import solution_of
@@ -136,6 +137,18 @@ def test_a_mirror_step_starts_from_the_last_x_whatever_binds(kind, budgets):
         loss = 3 * rng.normal(size=polytope.shape)
         leader.step(loss, eta)
         assert distance(leader.x, oc.solve(oc.Problem(polytope, loss - slopes / eta, oc.LogBarrier(), eta)).x) < 1e-8
+
+
+@pytest.mark.parametrize("name", ["box", "l1", "transitions", "policy-entropy"])
+def test_a_solve_owes_nothing_to_the_one_before_it(name):
+    problems = [Variant(name, 3, 4, 2).first(seed) for seed in range(4)]
+    problems = [oc.Problem(each.polytope, each.loss, each.regulariser, 9.0**at) for at, each in enumerate(problems)]
+    solutions = [oc.solve(problem) for problem in problems * 2]
+    for problem, solution in zip(problems * 2, solutions, strict=True):
+        fresh = solution_of(problem, careful_core(problem))
+        assert np.array_equal(solution.x, fresh.x)
+        assert np.array_equal(solution.values, fresh.values)
+        assert solution.iterations == fresh.iterations
 
 
 BANDIT = oc.Polytope(oc.LayeredMDP([], n_actions=3))

@@ -20,6 +20,13 @@ def put(table: Table, index: int, number: Wide) -> None:
 
 
 @inline
+def accrued(total: Wide, term: Wide) -> Wide:
+    """total + term, with parts that may overlap. A long sum then waits for one addition a term, and not for nine."""
+    high, error = two_sum(total[0], term[0])
+    return high, total[1] + (error + term[1])
+
+
+@inline
 def plus(a: Wide, b: Wide) -> Wide:
     """a + b"""
     high, error = two_sum(a[0], b[0])

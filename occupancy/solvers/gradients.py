@@ -12,7 +12,7 @@ from occupancy.jit import Table, Vector
 from occupancy.polytope.l1_set import L1Set
 from occupancy.polytope.problem import Problem, Solution, dense_tables
 from occupancy.polytope.slopes import changes_of_terms, entry_derivatives
-from occupancy.solvers.cores import careful_core, is_plain
+from occupancy.solvers.cores import borrowed_core, is_plain
 from occupancy.solvers.leader_core import Sensitivity
 from occupancy.solvers.newton.single import sensitivity_newton
 from occupancy.solvers.primal_dual.single import solve_primal_dual, suits_primal_dual
@@ -145,7 +145,7 @@ def gradients(problem: Problem, solution: Solution | ArrayLike, weights: ArrayLi
     elif suits_primal_dual(problem):
         exact, change = solve_primal_dual(problem, guess, None, table)
     if exact is None or change is None:
-        core = careful_core(problem)
-        core.guess(guess)
-        exact, change = solution_of(problem, core), core.sensitivity_to(table)
+        with borrowed_core(problem) as core:
+            core.guess(guess)
+            exact, change = solution_of(problem, core), core.sensitivity_to(table)
     return Gradients(change.x.copy(), 0.0 - change.prices, problem, exact, change)

@@ -13,7 +13,7 @@ from occupancy.jit import Const, Struct, Table, virtual
 from occupancy.mdp.inputs import numbers
 from occupancy.polytope.problem import Problem, Solution
 from occupancy.solvers.conic import solve_clarabel, solve_cvxpy
-from occupancy.solvers.cores import careful_core, is_plain
+from occupancy.solvers.cores import borrowed_core, is_plain
 from occupancy.solvers.diagnosis import check_bounded
 from occupancy.solvers.leader_core import LeaderCore
 from occupancy.solvers.newton.single import solve_newton
@@ -77,12 +77,12 @@ def solve(
         check_bounded(problem)
         if suits_primal_dual(problem) and (solution := solve_primal_dual(problem, guess, limit)[0]) is not None:
             return solution
-        core = careful_core(problem)
-        if guess is not None:
-            core.guess(guess)
-        if limit is not None:
-            core.limit_iterations(limit)
-        return solution_of(problem, core)
+        with borrowed_core(problem) as core:
+            if guess is not None:
+                core.guess(guess)
+            if limit is not None:
+                core.limit_iterations(limit)
+            return solution_of(problem, core)
     if solver == "mpmath" and not is_plain(problem):
         raise ValueError('solver="mpmath" takes a separable regulariser with one rate, on a known, layered model')
     return _OTHER_SOLVERS[solver](problem, guess and guess.x, limit)
@@ -111,7 +111,7 @@ def solution_of(problem: Problem, core: LeaderCore) -> Solution:
     q, multipliers = core.transitions(), core.multipliers()
     multipliers.setdefault("prices", np.zeros(0))
     steps = int(core.diagnostics()["newton_steps"])
-    return Solution(core.x, core.policy, problem.objective(core.x, q), steps, q, **multipliers)
+    return Solution(core.x.copy(), core.policy.copy(), problem.objective(core.x, q), steps, q, **multipliers)
 
 
 def solve_batch(problems: Iterable[Problem], solver: Solver = "newton", threads: int | None = None) -> list[Solution]:

@@ -217,7 +217,10 @@ class GeneralLeader(LeaderCore):
     def tether(self, weight: float) -> float:
         network, pieces, moved = self.driver.network, self.driver.pieces, 0.0
         for pair in range(len(network.used)):
-            log_x = max(network.log_mass[pair // network.n_actions] + network.log_policy[pair], _LEAST_CENTRE)
+            state = pair // network.n_actions
+            scale = network.log_scale[network.component[state]]  # apart, or a light class would be pulled out of shape
+            log_share = network.log_mass[state] - scale + network.log_policy[pair]
+            log_x = max(log_share, _LEAST_CENTRE) + max(scale, _LEAST_CENTRE)
             log_x = log_x if network.used[pair] and log_x < np.inf else 0.0
             moved, pieces.centre[pair] = max(moved, abs(log_x - pieces.centre[pair])), log_x
         pieces.tether, self.is_solved, self.is_begun = weight, False, False

@@ -26,7 +26,7 @@ class Rows(Struct):
     def __init__(self, network: Network) -> None:
         self.network, self.pivot = network, np.zeros(len(network.used), np.int64)
         self.cost = np.zeros((len(network.used), 2))
-        _find_pivots(self)
+        find_pivots(self)
 
     @virtual
     @kernel
@@ -65,7 +65,8 @@ def find_pivot(rows: Rows, pair: int) -> None:
 
 
 @kernel
-def _find_pivots(rows: Rows) -> None:
+def find_pivots(rows: Rows) -> None:
+    """Of all rows."""
     for pair in range(len(rows.pivot)):
         find_pivot(rows, pair)
 

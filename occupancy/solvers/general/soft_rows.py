@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from occupancy.jit import Counts, Flags, Table, Vector, inline, kernel
-from occupancy.jit.wide import Wide, excess, minus, plus, put, times, wide_at
+from occupancy.jit.wide import Wide, accrued, excess, minus, plus, put, times, wide_at
 from occupancy.polytope.polytope import Polytope
 from occupancy.solvers.general.network import Network, entries_of, span
 from occupancy.solvers.general.rows import layer_pairs, set_cost
@@ -44,6 +44,7 @@ class SoftRows(SetRows):
     log_p: Table
     p: Table
     cost_at_one: Table
+    score: Table  # wide: each entry's loss and its successor's value
     carried = ("log_probability", "is_tight", "side", "log_p", "p")
 
     def __init__(self, network: Network, polytope: Polytope, pieces: Pieces) -> None:
@@ -54,12 +55,15 @@ class SoftRows(SetRows):
         self.entries.pieces, self.entries.offset = pieces, np.zeros(longest)
         self.log_probability, network.lean, network.give = (np.zeros(size) for _ in range(3))
         self.is_tight, self.side = np.zeros(len(network.used), bool), np.zeros((2, size), np.int64)
-        self.log_p, self.p, self.cost_at_one = np.zeros((2, size)), np.zeros((2, size)), self.cost.copy()
+        self.allocate({"log_p": (2, size), "p": (2, size), "score": (size, 2), "cost_at_one": self.cost.shape})
 
     @kernel
     def expect(self, layer: int) -> bool:
         network, worked = self.network, True
         for pair in layer_pairs(network, layer):
+            for entry in entries_of(network, pair):
+                ahead = wide_at(network.value, network.successor[entry])
+                put(self.score, entry, plus(ahead, (network.entry_loss[entry], 0.0)))
             if network.used[pair] and network.row_start[pair] == network.row_start[pair + 1]:
                 set_cost(self, pair, (0.0, 0.0))
             elif network.used[pair] and self.entries.is_linear:
@@ -78,7 +82,7 @@ class SoftRows(SetRows):
 
 @inline
 def _score(rows: SoftRows, entry: int) -> Wide:
-    return plus(wide_at(rows.network.value, rows.network.successor[entry]), (rows.network.entry_loss[entry], 0.0))
+    return wide_at(rows.score, entry)
 
 
 @inline
@@ -99,30 +103,32 @@ def _pin(rows: SoftRows, mode: int, entry: int, side: int) -> None:
 @kernel
 def _share_among_free(rows: SoftRows, pair: int, mode: int, log_x: float) -> Wide:
     """Returns their common slope: inf if no mass is left for them, -inf if none is free, and NaN on failure."""
-    entries, slot, count, cheapest = rows.entries, int(mode == _DRAIN), 0, (np.inf, 0.0)
+    entries, slot = rows.entries, int(mode == _DRAIN)
+    count, best, cheapest = 0, 0, (np.inf, 0.0)
     is_ball = mode in (_FILL, _DRAIN)  # its total is counted up from the centre, which keeps tiny ones exact
     left = ((1 - 2 * slot) * rows.free[pair] if is_ball else 1.0, 0.0)  # wide, as a sliver may have a vast slope
     for entry in entries_of(rows.network, pair):
         if is_ball:
-            left = plus(left, (rows.upper[entry], 0.0))
+            left = accrued(left, (rows.upper[entry], 0.0))
         if rows.side[slot, entry] == _FREE:
-            entries.item[count], count, score = entry, count + 1, _score(rows, entry)
-            cheapest = score if score[0] < cheapest[0] else cheapest
+            if excess(_score(rows, entry), cheapest) < 0:
+                cheapest, best = _score(rows, entry), count
+            entries.item[count], count = entry, count + 1
         else:
             _pin(rows, mode, entry, rows.side[slot, entry])
-            left = plus(left, (-rows.p[slot, entry], 0.0))
-    entries.count, total = count, left[0]
+            left = accrued(left, (-rows.p[slot, entry], 0.0))
+    entries.count, total = count, left[0] + left[1]
     if count == 0 or total <= 0:
         return np.inf if count else -np.inf, total
-    log_total, at_one = math.log(total), derivatives(rows.pieces, TRANSITIONS, pair, 0.0)
+    log_total = math.log(total)
+    at_one = derivatives(rows.pieces, TRANSITIONS, pair, 0.0) if entries.is_linear else (0.0, 0.0, 0.0)
     entries.pair, entries.log_mass = pair, log_x + log_total
     for at in span(0, count):
         entries.offset[at], guess = excess(_score(rows, entries.item[at]), cheapest), rows.log_p[slot, entries.item[at]]
         entries.log_share[at] = -entries.offset[at] / at_one[1] if entries.is_linear else max(guess, -200.0)
     if entries.is_linear:
         normalise(entries)
-        best = np.argmin(entries.offset[:count])
-        entries.multiplier = entries.offset[best] + at_one[1] * (entries.log_mass + entries.log_share[best] + 1)
+        entries.multiplier = at_one[1] * (entries.log_mass + entries.log_share[best] + 1)
     elif equalise(entries):
         take_last_step(entries)
     else:
@@ -245,34 +251,33 @@ def _solve_row(rows: SoftRows, pair: int, log_x: float) -> bool:
         # No entry is free, so any score can be the base.
         first, end = network.row_start[pair], network.row_start[pair + 1]
         base = _score(rows, first + np.argmax(rows.p[0, first:end]))
-    cost, rows.bend, rows.bent = base, 0.0, 0.0
+    cost, whole_bend, mean_bent = base, 0.0, 0.0
     for entry in own:
         slot = int(rows.is_tight[pair] and rows.side[0, entry] != _FREE)
         network.probability[entry] = network.lean[entry] = p = rows.p[slot, entry]
         rows.log_probability[entry], network.give[entry] = rows.log_p[slot, entry], 0.0
         if p > 0:
             slope, bend, bent = derivatives(rows.pieces, TRANSITIONS, pair, log_x + rows.log_p[slot, entry])
-            rows.bent += p * bent
+            mean_bent += p * bent
             if rows.side[slot, entry] == _FREE:
                 network.give[entry] = (1 - 2 * slot) / bend
             else:
-                cost = plus(cost, times(minus(plus(_score(rows, entry), (slope, 0.0)), base), p))
-                rows.bend += p * bend
-    mean_bent = rows.bent
-    for sign in (1.0, -1.0):
-        mass = softness = 0.0
+                dearer = accrued(accrued(_score(rows, entry), (-base[0], -base[1])), (slope, 0.0))
+                cost, whole_bend = accrued(cost, times(dearer, p)), whole_bend + p * bend
+    for side in range(1 + rows.is_tight[pair]):
+        sign, mass, softness = 1.0 - 2 * side, 0.0, 0.0
         for entry in own:
             if network.give[entry] * sign > 0:
                 mass += network.probability[entry]
                 softness += network.probability[entry] * network.give[entry] * sign
         if softness > 0:
-            rows.bend += mass * (mass / softness)
+            whole_bend += mass * (mass / softness)
             for entry in own:
                 if network.give[entry] * sign > 0:
                     network.lean[entry] *= network.give[entry] * sign * (mass / softness)
-        if sign > 0 and rows.is_tight[pair] and abs(filled[0]) < np.inf:
-            cost = plus(cost, _cost_of_filling(rows, pair, minus(filled, base)))
-    rows.bent = min(mean_bent, rows.bend)
+    if rows.is_tight[pair] and abs(filled[0]) < np.inf:
+        cost = accrued(cost, _cost_of_filling(rows, pair, minus(filled, base)))
+    rows.bend, rows.bent = whole_bend, min(mean_bent, whole_bend)
     set_cost(rows, pair, cost)
     return abs(cost[0]) < np.inf
 
@@ -283,5 +288,5 @@ def _cost_of_filling(rows: SoftRows, pair: int, dearer: Wide) -> Wide:
     cost = times(dearer, rows.free[pair])
     for entry in entries_of(rows.network, pair):
         if rows.side[0, entry] == _FREE:
-            cost = plus(cost, times(dearer, rows.upper[entry]))
+            cost = accrued(cost, times(dearer, rows.upper[entry]))
     return cost

@@ -45,7 +45,8 @@ _idle: "weakref.WeakKeyDictionary[Any, dict[Hashable, list[Any]]]" = weakref.Wea
 
 
 @functools.lru_cache(maxsize=16)
-def _idle_of_shape(*shape: Hashable) -> list[Any]:
+def idle_of_shape(*shape: Hashable) -> list[Any]:
+    """The workspaces that all small problems with this description share."""
     return []
 
 
@@ -53,7 +54,7 @@ def idle_workspaces(model: Any, kept: Flags, kind: Hashable) -> list[Any]:
     """Where to look for a workspace of this kind, and to leave it. It must not refer to the model."""
     is_layered = model.dynamics.is_layered
     if _is_small(model) if is_layered else model.available.size <= _SMALL_PAIRS:
-        return _idle_of_shape(model.layout.widths, model.n_actions, is_layered, kept.tobytes(), kind)
+        return idle_of_shape(model.layout.widths, model.n_actions, is_layered, kept.tobytes(), kind)
     key, own = (kept.tobytes(), kind), _idle.setdefault(model, {})
     if key not in own and len(own) >= _MOST_KINDS:
         own.clear()

@@ -21,6 +21,7 @@ def carry_off(newton: PrimalDual, rise: Vector, change: Vector, aim: float, redu
         worst = worse(magnitude(load(rise, slot)) / (load(newton.inflow, slot) + TINY), worst)
     newton.imbalance = worst_of(worst)
     system.reduction = min(max(aim / (newton.imbalance + TINY), reductions[0]), reductions[1])
+    system.leftover = 0.0
     solve_scaled(system, rise, newton.scale)
     follow_rise(newton, rise, change)
 
