@@ -13,6 +13,7 @@ import numba
 from occupancy.jit.arrays import numba_type
 from occupancy.jit.cache import disk_cache, is_ours, replace_private, source_digest
 from occupancy.jit.callbacks import cause_of
+from occupancy.jit.pipeline import Pipeline
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -46,6 +47,7 @@ class Kernel:
         self.function = function
         # Our kernels never allocate, so they go without Numba's runtime and its atomic reference counts.
         self.options = _OPTIONS | dict.fromkeys(("_nrt", "boundscheck"), not is_ours(function)) | options
+        self.options |= {"pipeline_class": Pipeline} if is_ours(function) else {}
         self.owner: type | None = None
         self.name = function.__name__
         # A user's kernel is never cached, as we cannot tell when it is stale. The stamp is taken at import,

@@ -4,11 +4,10 @@ import numpy as np
 from scipy import sparse
 
 from occupancy.jit import Const, Flags, Indices, Links, Vector, inline, kernel
-from occupancy.jit.lanes import LANES, load, store
 from occupancy.mdp.dynamics import Dynamics, count_entries, first_successor, row_span
 from occupancy.solvers.linear.cholesky import Cholesky
 from occupancy.solvers.linear.packing import Packing, extent, pair_of, repeats
-from occupancy.solvers.linear.slices import Slices, slice_products
+from occupancy.solvers.linear.slices import Slices, multiply_rows
 from occupancy.solvers.linear.system import FlowSystem
 
 
@@ -57,20 +56,17 @@ def expect_layer(system: SparseRows, layer: int, values: Vector, ahead: Vector) 
     if layer == len(system.original):
         ahead[:count] = 0.0
         return
-    start = starts[system.original[layer]]
-    leaving, following = system.leaving, values[starts[layer + system.packing.is_layered] :]
-    for pair in range(0, count, LANES):
-        store(ahead, pair, slice_products(leaving, start * n_actions + pair, following))
+    following = values[starts[layer + system.packing.is_layered] :]
+    multiply_rows(system.leaving, starts[system.original[layer]] * n_actions, following, ahead[:count], False)
 
 
 @inline
 def spread_layer(system: SparseRows, layer: int, flow: Vector, inflow: Vector) -> None:
     """`spread` for one layer, whose pairs start `flow`."""
     if layer < len(system.original):
-        (_, _, first, width), entering = extent(system.packing, layer), system.entering
-        shift = first - system.packing.layer_start[system.original[layer] + system.packing.is_layered]
-        for slot in range(first, first + width, LANES):
-            store(inflow, slot, load(inflow, slot) + slice_products(entering, slot - shift, flow))
+        _, _, first, width = extent(system.packing, layer)
+        like = system.packing.layer_start[system.original[layer] + system.packing.is_layered]
+        multiply_rows(system.entering, like, flow, inflow[first : first + width], True)
 
 
 def hessian_factor(packing: Packing, dynamics: Dynamics) -> Cholesky:

@@ -86,7 +86,7 @@ def _sweep_back(system: SparseSystem, momentum: float) -> None:
 def _sweep_forward(system: SparseSystem) -> float:
     """Add the Hessian times `direction` to `product`, carry the sum forward, and return direction . product."""
     starts, n_actions, weight = system.packing.layer_start, system.packing.n_actions, system.weight
-    curvature = splat(0.0)
+    curvature, is_coupled = splat(0.0), system.is_coupled
     for layer in range(len(starts) - 1):
         start, width = starts[layer], starts[layer + 1] - starts[layer]
         moved = system.moved[start * n_actions * system.keeps_layers :]
@@ -101,9 +101,9 @@ def _sweep_forward(system: SparseSystem) -> float:
             pair, level = slot - start, fma(entering, inverse, direction - load(system.rise, slot))
             for _ in range(n_actions):
                 own = load(moved, pair) + level
-                store(moved, pair, own if system.is_coupled else own * load(weight, start * n_actions + pair))
+                store(moved, pair, own if is_coupled else own * load(weight, start * n_actions + pair))
                 pair += width
-            if system.is_coupled:
+            if is_coupled:
                 weigh(system, weight, slot, moved, slot - start)
         spread_layer(system, layer, moved, system.product)
     return total(curvature)
