@@ -53,6 +53,7 @@ def test_the_conic_path_agrees(regulariser, solver):
     exact, conic = oc.solve(problem), oc.solve(problem, solver)
     assert np.abs(conic.x - exact.x).max() < 2e-3
     assert conic.objective == pytest.approx(exact.objective, abs=1e-5)
+    assert exact.objective == pytest.approx(problem.objective(exact.x), rel=1e-10)
 
 
 def test_closed_forms_on_a_bandit():

@@ -42,6 +42,8 @@ def as_array(name: str, values: Any) -> Any:
 
 def numbers(name: str, values: Any, shape: tuple[int, ...]) -> NDArray[np.float64]:
     """A dense float64 copy of `values`, which must have the given shape."""
+    if type(values) is np.ndarray and values.dtype.char == "d" and values.shape == shape:
+        return values.astype(np.float64, order="C")
     array = as_array(name, values)
     if array.shape != shape:
         raise ValueError(f"{name} has shape {array.shape}, but the model needs {shape}")

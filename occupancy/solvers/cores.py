@@ -39,5 +39,4 @@ def core_for(problem: Problem) -> LeaderCore:
     """The quickest unsolved leader whose sum is the problem's loss."""
     if is_plain(problem):
         return NewtonLeader(problem)
-    careful = careful_core(problem)
-    return PrimalDualLeader(problem, careful) if suits_primal_dual(problem) else careful
+    return PrimalDualLeader(problem, careful_core) if suits_primal_dual(problem) else careful_core(problem)

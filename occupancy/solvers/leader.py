@@ -251,6 +251,7 @@ class Leader:
             carried = np.array(as_array("solver", state.get("solver", [])), np.float64).ravel()
             core.restore(sums | {"eta": eta})
             core.start_afresh()
+            core.make_room(len(carried) - 1)
             parts = [(owner, name, np.shape(getattr(owner, name))) for owner, name in core.carried()]
             ends = np.cumsum([0, *(math.prod(shape) for _, _, shape in parts)])
             if len(carried) == ends[-1] + 1 and carried[-1] == self._checksum(carried[:-1]):

@@ -33,6 +33,7 @@ class LeaderCore(Struct):
     policy: Table
     reachable: Flags
     available: Mask
+    support: Const[Mask]  # as it was built
     loss: Table
     loss_error: Table  # what rounding has taken from `loss`
     entry_loss: Vector  # empty unless the problem is on transitions
@@ -47,10 +48,8 @@ class LeaderCore(Struct):
         polytope, self.tolerance = problem.polytope, TOLERANCE
         self.x, self.policy, self.loss_error = np.zeros((3, *polytope.shape))
         self.available, self.reachable = polytope.layout.available, polytope.reachable.copy()
-        self.loss, self.entry_loss = (
-            problem.loss.copy(),
-            np.array(() if problem.entry_loss is None else problem.entry_loss),
-        )
+        self.support, self.loss = polytope.support, problem.loss.copy()
+        self.entry_loss = np.array(() if problem.entry_loss is None else problem.entry_loss)
         has_rates = isinstance(problem.eta, np.ndarray)
         self.eta, self.rates = (1.0, problem.eta.copy()) if has_rates else (problem.eta, np.zeros((0, 0)))
 
@@ -163,6 +162,9 @@ class LeaderCore(Struct):
         """Forget all that rested on the sum and the rates, which were replaced."""
         self.is_solved = self.is_adopted = False
 
+    def make_room(self, size: int) -> None:
+        """After `start_afresh`: if `carried` can be made to hold so many numbers, make it so."""
+
     def carry_on(self) -> None:
         """Take up the solved state whose `carried` parts were just put in place."""
 
@@ -191,6 +193,19 @@ def accumulate(core: LeaderCore, loss: Const[Table], weight: float) -> None:
     for pair in range(whole_lanes, loss.size):
         summed.flat[pair], last_error = two_sum(summed.flat[pair], loss.flat[pair] * weight)
         errors.flat[pair] += last_error
+    core.is_solved = core.is_adopted = False
+
+
+@kernel
+def take_rates(core: LeaderCore, rates: Const[Table]) -> None:
+    """Check a new table of rates, and keep it."""
+    if not core.rates.size:
+        raise ValueError("a rate for each pair needs a leader that was built with a table as eta")
+    for pair in range(np.uint64(rates.size)):
+        if core.support.flat[pair] and not 0 < rates.flat[pair] < np.inf:
+            raise ValueError("a pair's learning rate is not a positive number")
+    for pair in range(np.uint64(rates.size)):
+        core.rates.flat[pair] = rates.flat[pair] if core.support.flat[pair] else 1.0
     core.is_solved = core.is_adopted = False
 
 

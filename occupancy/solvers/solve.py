@@ -68,10 +68,10 @@ def solve(
         answer: Any = solver(problem)
         checked = problem.solution(_x_of(answer), getattr(answer, "iterations", 0), getattr(answer, "q", None))
         return answer if isinstance(answer, Solution) else checked
-    check_solver(solver)
     limit = None if max_iter is None else whole("max_iter", max_iter)
-    if solver == "newton" and is_plain(problem):
+    if isinstance(solver, str) and solver == "newton" and is_plain(problem):
         return solve_newton(problem, _x_of(warm_start), limit)
+    check_solver(solver)
     guess = None if warm_start is None else checked_guess(problem, warm_start)
     if solver == "newton":
         check_bounded(problem)

@@ -15,6 +15,7 @@ from occupancy.solvers.leader_core import (
     adopt,
     check_increment,
     follow_model,
+    take_rates,
     take_sum,
 )
 from occupancy.solvers.status import PAUSED, READY
@@ -76,8 +77,7 @@ class BudgetLeader(PricedLeader):
     @kernel
     def set_rates(self, rates: Const[Table]) -> None:
         self.inner.set_rates(rates)
-        for pair in range(rates.size):
-            self.rates.flat[pair] = self.inner.rates.flat[pair]
+        take_rates(self, rates)
         _note_change(self)
 
     @kernel

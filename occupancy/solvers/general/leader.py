@@ -24,7 +24,7 @@ from occupancy.solvers.general.stages import begin
 from occupancy.solvers.general.state import Driver
 from occupancy.solvers.general.step import Step, find_step
 from occupancy.solvers.general.tied_rows import TiedRows
-from occupancy.solvers.leader_core import Carried, LeaderCore, Sensitivity, accumulate, check_increment
+from occupancy.solvers.leader_core import Carried, LeaderCore, Sensitivity, accumulate, check_increment, take_rates
 from occupancy.solvers.pieces import (
     COMPLEMENT,
     POLICY,
@@ -159,15 +159,9 @@ class GeneralLeader(LeaderCore):
 
     @kernel
     def set_rates(self, rates: Const[Table]) -> None:
-        if not self.rates.size:
-            raise ValueError("a rate for each pair needs a leader that was built with a table as eta")
-        for pair in range(rates.size):
-            if self.driver.network.used[pair] and not 0 < rates.flat[pair] < np.inf:
-                raise ValueError("a pair's learning rate is not a positive number")
-        for pair in range(rates.size):
-            self.rates.flat[pair] = rates.flat[pair] if self.driver.network.used[pair] else 1.0
+        take_rates(self, rates)
         divide_weights(self.driver.pieces, self.rates)
-        self.is_solved = self.is_begun = self.is_adopted = False
+        self.is_begun = False
 
     @kernel
     def slopes(self, out: Table) -> None:

@@ -5,7 +5,10 @@ import weakref
 from collections.abc import Hashable
 from typing import Any
 
+import numpy as np
+
 from occupancy.jit import Flags
+from occupancy.jit.lanes import padded
 from occupancy.mdp.dynamics import count_entries
 from occupancy.solvers.linear.cyclic import DenseCycles, SparseCycles
 from occupancy.solvers.linear.dense import DenseSystem
@@ -15,28 +18,26 @@ from occupancy.solvers.linear.system import FlowSystem
 
 # Dense blocks win until they hold this many times the entries of compressed rows.
 _DENSE_ADVANTAGE = 8
-_NARROW, _NARROW_WITH_CYCLES, _SMALL_PAIRS = 24, 64, 2000
+_NARROW, _NARROW_WITH_CYCLES, _WIDEST_SHARED, _SMALL_PAIRS = 12, 64, 24, 2000
 _MOST_KINDS = 2
 
 
-def _is_small(model: Any) -> bool:
-    """Whether it is solved as a dense model whatever its probabilities."""
-    narrow = _NARROW if model.dynamics.is_layered else _NARROW_WITH_CYCLES
-    return model.n_states * model.n_actions <= _SMALL_PAIRS and max(model.layout.widths) <= narrow
+def _is_dense(model: Any, kept: Flags) -> bool:
+    is_layered, layout = model.dynamics.is_layered, model.layout
+    if model.available.size <= _SMALL_PAIRS and max(layout.widths) <= (_NARROW if is_layered else _NARROW_WITH_CYCLES):
+        return True
+    counts = np.add.reduceat(kept, layout.offsets[:-1], dtype=np.int64)
+    dense_entries = int(counts @ counts) + layout.n_actions * int(counts[:-1] @ counts[1:])
+    n_pairs = int(padded(counts).sum()) * layout.n_actions
+    return is_layered and dense_entries <= _DENSE_ADVANTAGE * (count_entries(model.dynamics, kept) + n_pairs)
 
 
 def system_for(model: Any, kept: Flags, is_coupled: bool = False) -> FlowSystem:
     """Dense or sparse, as the structure of a known model suggests. Its `load` must follow."""
     packing = Packing(model.layout, kept, model.dynamics.is_layered)
-    if not packing.is_layered:
-        return (
-            DenseCycles(packing, is_coupled) if _is_small(model) else SparseCycles(packing, is_coupled, model.dynamics)
-        )
-    counts = packing.counts
-    dense_entries = int(counts @ counts) + model.n_actions * int(counts[:-1] @ counts[1:])
-    if _is_small(model) or dense_entries <= _DENSE_ADVANTAGE * (count_entries(model.dynamics, kept) + packing.n_pairs):
-        return DenseSystem(packing, is_coupled)
-    return SparseSystem(packing, is_coupled, model.dynamics)
+    if _is_dense(model, kept):
+        return (DenseSystem if packing.is_layered else DenseCycles)(packing, is_coupled)
+    return (SparseSystem if packing.is_layered else SparseCycles)(packing, is_coupled, model.dynamics)
 
 
 # Setting up a workspace can cost more than a solve, so each model keeps its last ones. Small models share theirs
@@ -52,9 +53,11 @@ def idle_of_shape(*shape: Hashable) -> list[Any]:
 
 def idle_workspaces(model: Any, kept: Flags, kind: Hashable) -> list[Any]:
     """Where to look for a workspace of this kind, and to leave it. It must not refer to the model."""
-    is_layered = model.dynamics.is_layered
-    if _is_small(model) if is_layered else model.available.size <= _SMALL_PAIRS:
-        return idle_of_shape(model.layout.widths, model.n_actions, is_layered, kept.tobytes(), kind)
+    is_layered, widths = model.dynamics.is_layered, model.layout.widths
+    if model.available.size <= _SMALL_PAIRS and (
+        not is_layered or max(widths) <= _NARROW or (max(widths) <= _WIDEST_SHARED and _is_dense(model, kept))
+    ):
+        return idle_of_shape(widths, model.n_actions, is_layered, kept.tobytes(), kind)
     key, own = (kept.tobytes(), kind), _idle.setdefault(model, {})
     if key not in own and len(own) >= _MOST_KINDS:
         own.clear()

@@ -6,7 +6,7 @@ import math
 import numpy as np
 
 from occupancy.jit import Vector, kernel
-from occupancy.jit.lanes import LANES, exp2, fma, if_less, larger, largest, load, log2, magnitude, splat, store
+from occupancy.jit.lanes import LANES, exp2, fma, if_less, larger, largest, load, log2, magnitude, splat, store, total
 from occupancy.regularisers.link import NO_MASS, Link, elasticity_at, log_x_at
 from occupancy.regularisers.separable import Regulariser
 
@@ -77,6 +77,20 @@ class SumLink(Link):
                 point, ratio = if_less(own, 1.0, 0.0 - log2(own), point), if_less(own, 1.0, 1.0, ratio)
             store(bits, pair, if_less(own, np.inf, point, NO_MASS))
             store(elasticity, pair, if_less(own, np.inf, ratio, 0.0))
+
+
+@kernel
+def sum_penalty(link: SumLink, slack: Vector, log_x: Vector) -> float:
+    """The regulariser's value at the `log_x` that `invert` left."""
+    sums = splat(0.0)
+    for pair in range(0, len(slack), LANES):
+        point = load(log_x, pair)
+        value = exp2(point * _BITS, 0.0) * point * link.entropy
+        for term in range(len(link.pull)):
+            power = 1 - link.curve[term]
+            value -= (exp2(point * (power * _BITS), 0.0) / power if power else point) * link.pull[term]
+        sums += if_less(load(slack, pair), np.inf, value, 0.0)
+    return total(sums) / link.gain
 
 
 @functools.lru_cache(maxsize=32)

@@ -34,6 +34,8 @@ def solve_generally(newton: NewtonState) -> bool:
     logs = logs[network.used].tolist()
     newton.slack[places] = slacks = [slack_at(link, log_x) for log_x in logs]
     newton.elasticity[places] = [elasticity_at(link, *point) for point in zip(logs, slacks, strict=True)]
+    if len(newton.log_x):
+        newton.log_x[places] = logs
     take_levels(newton, newton.slack)
     newton.flow[:] = 0.0
     newton.flow[places] = np.exp(np.add(logs, math.log(UNIT)))

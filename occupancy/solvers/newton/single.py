@@ -18,7 +18,7 @@ from occupancy.solvers.newton import failure, workspace
 from occupancy.solvers.newton.anchor import guess_levels, shift_slack
 from occupancy.solvers.newton.derivatives import sensitivity, write_values
 from occupancy.solvers.newton.driver import Newton
-from occupancy.solvers.newton.links import link_of
+from occupancy.solvers.newton.links import SumLink, link_of, sum_penalty
 from occupancy.solvers.newton.state import SEARCH, reset
 from occupancy.solvers.status import READY
 
@@ -119,5 +119,12 @@ def _solve(problem: Problem, start: ArrayLike | None, limit: int) -> tuple[Solut
         pass
     if phase != READY:
         raise failure(newton)
-    objective = call_unchecked(_power_objective, newton, x) if used.is_tsallis else problem.objective(x)
+    if used.is_tsallis:
+        objective = call_unchecked(_power_objective, newton, x)
+    elif type(link := newton.link) is SumLink:
+        objective = (
+            float(np.vdot(x, loss)) + call_unchecked(sum_penalty, link, newton.slack, newton.log_x) / problem.eta
+        )
+    else:
+        objective = problem.objective(x)
     return Solution(x, policy, objective, newton.iterations, None, values, _NO_PRICES), used, idle

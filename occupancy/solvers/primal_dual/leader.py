@@ -1,11 +1,12 @@
-"""The primal-dual solver behind a leader, with a careful leader that is told everything and asked only at need."""
+"""The primal-dual solver behind a leader, with a careful leader from the first solve that needs one."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from occupancy.errors import SolverError
-from occupancy.jit import Const, Table, Vector, inline, kernel
+from occupancy.jit import Const, Table, Vector, inline, kernel, virtual
 from occupancy.polytope.problem import Problem
 from occupancy.solvers.flows import copy, factorise_weights, publish, unpack
 from occupancy.solvers.leader_core import (
@@ -15,6 +16,7 @@ from occupancy.solvers.leader_core import (
     adopt,
     check_increment,
     follow_model,
+    take_rates,
     take_sum,
 )
 from occupancy.solvers.pieces import Pieces
@@ -32,15 +34,16 @@ class PrimalDualLeader(LeaderCore):
     """Each time that it gives up, it leaves twice as many solves to the careful leader."""
 
     newton: PrimalDual
-    careful: LeaderCore
+    careful: LeaderCore  # it is told everything, once there is one
+    has_careful: bool
     change: Table
     is_careful: bool  # x is the careful leader's
     rest: int  # the solves that are still left to it
     next_rest: int = 1
 
-    def __init__(self, problem: Problem, careful: LeaderCore) -> None:
+    def __init__(self, problem: Problem, build_careful: Callable[[Problem], LeaderCore]) -> None:
         super().__init__(problem)
-        self.careful, self.change = careful, np.zeros(self.x.shape)
+        self.first_problem, self.build_careful, self.change = problem, build_careful, np.zeros(self.x.shape)
         self.newton = PrimalDual(problem, Pieces(problem.regulariser.pieces(), self.x.shape))
         self._share_arrays()
         pose(self.newton, problem)
@@ -52,6 +55,17 @@ class PrimalDualLeader(LeaderCore):
     def _share_arrays(self) -> None:
         self.newton.loss, self.newton.loss_error = self.loss, self.loss_error
         self.newton.system.mass = self.newton.inflow
+
+    @virtual
+    def hire_careful(self) -> None:
+        """Most runs never need one, and so never wait for its kernels to compile."""
+        self.careful = self.build_careful(self.first_problem)
+        self._brief_careful()
+        self.has_careful = True
+
+    def _brief_careful(self) -> None:
+        self.careful.restore({name: getattr(self, name) for name in ("loss", "loss_error", "rates", "eta")})
+        self.careful.start_afresh()
 
     @kernel
     def solve(self) -> int:
@@ -69,7 +83,9 @@ class PrimalDualLeader(LeaderCore):
 
     @kernel
     def add(self, loss: Const[Table], eta: float) -> None:
-        self.careful.add(loss, eta)
+        check_increment(loss, eta)
+        if self.has_careful:
+            self.careful.add(loss, eta)
         accumulate(self, loss, 1.0)
         shift_slack(self.newton, loss, eta)
         self.eta = eta
@@ -88,11 +104,13 @@ class PrimalDualLeader(LeaderCore):
         _follow_adopted(self)
         if self.is_careful:
             self.careful.recentre()
+            take_sum(self, self.careful)
         else:
-            unpack(self.newton, self.newton.slope, -1 / self.eta, self.change)
-            self.careful.reset(self.eta)
-            self.careful.add(self.change, self.eta)
-        take_sum(self, self.careful)
+            unpack(self.newton, self.newton.slope, -1 / self.eta, self.loss)
+            self.loss_error[:] = 0.0
+            if self.has_careful:
+                self.careful.reset(self.eta)
+                self.careful.add(self.loss, self.eta)
         forget_multipliers(self.newton)
 
     @kernel
@@ -110,23 +128,26 @@ class PrimalDualLeader(LeaderCore):
 
     @kernel
     def reset(self, eta: float) -> None:
-        self.careful.reset(eta)
+        if self.has_careful:
+            self.careful.reset(eta)
         self.loss[:] = self.loss_error[:] = 0.0
         self.eta = eta
         _start_cold(self)
 
     @kernel
     def set_rates(self, rates: Const[Table]) -> None:
-        self.careful.set_rates(rates)
-        for pair in range(np.uint64(rates.size)):
-            self.rates.flat[pair] = self.careful.rates.flat[pair]
+        take_rates(self, rates)
+        if self.has_careful:
+            self.careful.set_rates(rates)
         divide_by_rates(self.newton, self.rates)
         evaluate(self.newton, self.newton.pulls)
         self.newton.drift += 1.0
-        self.is_solved = self.is_adopted = self.newton.is_begun = False
+        self.newton.is_begun = False
 
     @kernel
     def set_rows(self, probability: Const[Vector]) -> None:
+        if not self.has_careful:
+            self.hire_careful()
         self.careful.set_rows(probability)
         follow_model(self, self.careful)
 
@@ -143,12 +164,12 @@ class PrimalDualLeader(LeaderCore):
         return named_multipliers(self.newton, both)
 
     def guess(self, solution: Any) -> None:
-        self.careful.guess(solution)
         start_from(self.newton, solution)
 
     def diagnostics(self) -> dict[str, float]:
         own = {"newton_steps": self.newton.total_iterations, "factorisations": self.newton.factorisations}
-        return {name: count + own[name] for name, count in self.careful.diagnostics().items()}
+        more = self.careful.diagnostics() if self.has_careful else {}
+        return {name: count + more.get(name, 0) for name, count in own.items()}
 
     def carried(self) -> Carried:
         newton, border = self.newton, self.newton.border
@@ -157,21 +178,29 @@ class PrimalDualLeader(LeaderCore):
         yield from ((newton, name) for name in ("bits", "slack", "wear", "rises", "factored", *counts))
         yield from ((border, name) for name in ("has_effect", "changes", "rises", "steepest", "leftover"))
         yield from ((border.prices, name) for name in ("price", "fall"))
-        yield from self.careful.carried()
+        yield from self.careful.carried() if self.has_careful else ()
 
     def start_afresh(self) -> None:
-        self.careful.restore({name: getattr(self, name) for name in ("loss", "loss_error", "rates", "eta")})
-        self.careful.start_afresh()
+        self.has_careful, self.is_careful = self.rows_version > 0, False  # it alone knows the new rows
+        if self.has_careful:
+            self._brief_careful()
         divide_by_rates(self.newton, self.rates)
         _start_cold(self)
 
+    def make_room(self, size: int) -> None:
+        if not self.has_careful and size > sum(np.size(getattr(*part)) for part in self.carried()):
+            self.hire_careful()
+
     def carry_on(self) -> None:
-        self.careful.carry_on()
+        if self.has_careful:
+            self.careful.carry_on()
         _carry_on(self)
 
 
 @inline
 def _solve_carefully(leader: PrimalDualLeader) -> int:
+    if not leader.has_careful:
+        leader.hire_careful()
     careful, newton = leader.careful, leader.newton
     status, newton.is_cold, newton.is_begun = careful.solve(), True, False
     if status == READY:
