@@ -10,7 +10,7 @@ from occupancy.solvers.general.classes import plan_shares, take_shares
 from occupancy.solvers.general.masses import follow_cycles, follow_layers
 from occupancy.solvers.general.network import LOG_UNIT, Network, entries_of, pairs_of, set_policy, visible_mismatch
 from occupancy.solvers.general.response import respond
-from occupancy.solvers.general.stages import PATIENCE, enter_stage, retreat
+from occupancy.solvers.general.stages import PATIENCE, finish_stage, retreat
 from occupancy.solvers.general.state import Driver, copy_point
 from occupancy.solvers.general.step import factorise, find_step
 from occupancy.solvers.leader_core import TOLERANCE
@@ -273,10 +273,7 @@ def advance(driver: Driver) -> int:
         if size < np.inf and _is_exact(driver, size):
             if driver.stage == 1:
                 return READY
-            copy_point(driver.network, driver.last_stage, True)
-            driver.solved_stage = driver.stage
-            driver.growth = min(driver.growth ** (1.5 if driver.attempt_iterations <= 5 else 1.0), 1e3)
-            enter_stage(driver, min(driver.stage * driver.growth, 1.0))
+            finish_stage(driver)
             continue
         if driver.iterations >= driver.max_iterations:
             return FAILED

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from occupancy.jit import inline, kernel
-from occupancy.jit.wide import plus, put, times, wide_at
+from occupancy.jit.wide import excess, plus, put, times, wide_at
 from occupancy.solvers.general.state import Driver, copy_point
 from occupancy.solvers.pieces import PAIRS, derivatives, is_scale_free
 
@@ -66,6 +66,35 @@ def _typical_slope(driver: Driver) -> float:
     return largest
 
 
+@kernel
+def _cool(driver: Driver) -> None:
+    """Go on from the solved stage. Once it is cold the values are linear in the heat, and a dark cycle needs that."""
+    network = driver.network
+    enter_stage(driver, min(driver.solved_stage * driver.growth, 1.0))
+    change = 1 / driver.stage - 1 / driver.solved_stage
+    for table, trend in ((network.value, driver.value_trend), (network.gain, driver.gain_trend)):
+        for at in range(len(trend)):
+            put(table, at, plus(wide_at(table, at), (trend[at] * change, 0.0)))
+
+
+@inline
+def finish_stage(driver: Driver) -> None:
+    """Keep the solved point, and go on to a colder stage."""
+    network, last = driver.network, driver.last_stage
+    has_trend = driver.solved_stage > 0 and last.discount == network.discount and not network.is_layered
+    for table, before, trend in (
+        (network.value, last.value, driver.value_trend),
+        (network.gain, last.gain, driver.gain_trend),
+    ):
+        for at in range(len(trend)):
+            rise = excess(wide_at(table, at), wide_at(before, at))
+            trend[at] = rise / (1 / driver.stage - 1 / driver.solved_stage) if has_trend else 0.0
+    copy_point(network, last, True)
+    driver.solved_stage = driver.stage
+    driver.growth = min(driver.growth ** (1.5 if driver.attempt_iterations <= 5 else 1.0), 1e3)
+    _cool(driver)
+
+
 @inline
 def retreat(driver: Driver) -> bool:
     """Go back to the last stage that was solved, or start hot. Returns whether there is still hope."""
@@ -76,7 +105,7 @@ def retreat(driver: Driver) -> bool:
     if driver.solved_stage:
         copy_point(driver.network, driver.last_stage, False)
         driver.growth = math.sqrt(driver.stage / driver.solved_stage)
-        enter_stage(driver, driver.solved_stage * driver.growth)
+        _cool(driver)
         is_hopeful = driver.growth > 1.0001 and (driver.is_last_path or driver.iterations < driver.max_iterations / 3)
     else:
         _start_hotter(driver)

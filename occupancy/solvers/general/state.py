@@ -49,6 +49,8 @@ class Driver(Struct):
 
     base: Point  # where the step starts
     last_stage: Point
+    value_trend: Vector  # between the last two stages, per unit of 1 / stage
+    gain_trend: Vector
     unit: Vector  # of each state's residue, in the merit
     curve: Vector
     mass_step: Vector
@@ -84,8 +86,9 @@ class Driver(Struct):
         self.network = network = response.network
         self.rows, self.pieces, self.response, self.step = response.rows, response.pieces, response, step
         self.base, self.last_stage, self.factored_node = Point(network), Point(network), network.node.copy()
-        on_states = dict.fromkeys(("unit", "curve", "mass_step", "value_step"), len(network.live))
-        self.allocate(on_states | {"policy_step": len(network.used), "gain_step": len(network.gain)})
+        on_states = dict.fromkeys(("unit", "curve", "mass_step", "value_step", "value_trend"), len(network.live))
+        on_classes = dict.fromkeys(("gain_step", "gain_trend"), len(network.gain))
+        self.allocate(on_states | on_classes | {"policy_step": len(network.used)})
         if len(network.gain) > 1:
             self.has_classes, self.classes = True, Classes(network)
         self.discount = network.discount
