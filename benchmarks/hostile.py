@@ -73,6 +73,8 @@ def _outcome(problem, start):
     certificate = oc.certify(problem, solution, 1e-9)
     if certificate.ok:
         return "certified"
+    if certificate.action is not None and 0 < solution.x[certificate.state, certificate.action] < 1e-280:
+        return "rejected at an entry below 1e-280"
     return "rejected by less than 1e-6" if certificate.relative_error < 1e-6 else "rejected"
 
 

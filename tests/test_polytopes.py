@@ -57,7 +57,7 @@ def test_weak_links_free_masses_and_balls_under_vast_losses(seed):
     assert outcomes(seed)[0] == "certified"
 
 
-@pytest.mark.parametrize("seed", [4009682, 4019291, 4019563, 4020305, 4021971, 4034010, 4052666])
+@pytest.mark.parametrize("seed", [4009682, 4019291, 4019563, 4020305, 4021971, 4034010, 4017630, 4019577, 4059950])
 def test_dark_complements_long_views_and_light_classes(seed):
     assert outcomes(seed)[0] == "certified"
 

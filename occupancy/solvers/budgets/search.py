@@ -20,7 +20,7 @@ _SUSPICIOUS_SOLVES, _PATIENCE, _MOST_SOLVES = 60, 100, 5000
 _MOST_FAILURES = 12
 _NEARLY_MET = 1e-9
 _SUSPICIOUS_SENSITIVITY = 1e6
-_TETHER_SOLVES, _MOST_TETHERS = 30, 300
+_TETHER_SOLVES, _MOST_TETHERS = 30, 3000
 _FIRST_TETHER, _LEAST_TETHER, _LEAST_PULL = 1e-2, 1e-5, 2e-12  # of the policy's temperature
 
 
@@ -137,8 +137,7 @@ def _tether_anew(leader: PricedLeader) -> int:
         leader.inner.is_solved = True
         return READY
     if leader.tether_move > last_move / 5:
-        is_adrift = leader.tethers > 20 and leader.tether_move > 1e-3  # along a near tie, and not by rounding
-        _tether(leader, share / 5 if is_adrift else max(share / 5, min(share, _LEAST_TETHER)))
+        _tether(leader, max(share / 5, _LEAST_TETHER))
     return PAUSED if leader.tethers < _MOST_TETHERS else FAILED
 
 

@@ -94,8 +94,9 @@ def move_multipliers(newton: PrimalDual) -> None:
     (high, low), border, most = (newton.rises[0], newton.rises[1]), newton.border, splat(0.0)
     for slot in range(0, len(high), LANES):
         rounded, error = two_sum(load(high, slot), load(newton.step, slot) * (1 / newton.eta))
+        rounded, error = two_sum(rounded, load(low, slot) + error)  # or a wild step would leave the low part large
         store(high, slot, rounded)
-        store(low, slot, load(low, slot) + error)
+        store(low, slot, error)
         most = larger(magnitude(load(newton.step, slot)), most)
     for pair in range(0, len(newton.slack), LANES):
         store(newton.slack, pair, load(newton.slack, pair) + load(newton.change, pair))
