@@ -1,6 +1,7 @@
-"""Exactness at length:  python benchmarks/soak.py [problems] [sparse] [combinations] [drift]"""
+"""Exactness at length:  python benchmarks/soak.py [problems] [sparse] [combinations] [backwards] [drift]"""
 
 import collections
+import dataclasses
 from contextlib import nullcontext
 from unittest.mock import patch
 
@@ -11,13 +12,14 @@ import os
 
 import joblib
 import numpy as np
+from backwards import backwards_problem
 from hard_problems import distance, errors
 from hostile import outcomes
 
 import occupancy as oc
 from occupancy.solvers.linear import choice
 
-FIRST_SEED, PROBLEMS, REFERENCE_EVERY = 3_000_000, int(os.environ.get("PROBLEMS", 100_000)), 200
+FIRST_SEED, PROBLEMS, REFERENCE_EVERY = 5_000_000, int(os.environ.get("PROBLEMS", 100_000)), 200
 
 
 def attempt(seed, as_sparse):
@@ -46,14 +48,37 @@ def sparse():
     problems(as_sparse=True)
 
 
-def combinations():
-    jobs = (joblib.delayed(outcomes)(FIRST_SEED + index) for index in range(PROBLEMS))
-    seeds = collections.defaultdict(list)
+def tally(title, judge, count, aspects):
+    seeds, jobs = collections.defaultdict(list), (joblib.delayed(judge)(FIRST_SEED + index) for index in range(count))
     for index, found in enumerate(joblib.Parallel(-1)(jobs)):
-        for start, outcome in zip(("cold", "warm"), found, strict=True):
-            seeds[outcome, start].append(FIRST_SEED + index)
-    rows = ((*key, len(own), " ".join(map(str, own[:6]))) for key, own in sorted(seeds.items()))
-    table(f"{PROBLEMS:,} hostile problems of every combination", ("outcome", "start", "count", "first seeds"), rows)
+        for aspect, outcome in zip(aspects, found, strict=True):
+            seeds[aspect, outcome].append(FIRST_SEED + index)
+    rows = ((*key, len(own), " ".join(map(str, own[:12]))) for key, own in sorted(seeds.items()))
+    table(f"{count:,} {title}", ("of", "outcome", "count", "first seeds"), rows)
+
+
+def combinations():
+    tally("hostile problems of every combination", outcomes, PROBLEMS, ("cold", "warm"))
+
+
+def against_truth(seed):
+    case = backwards_problem(seed)
+    problem, truth, tolerance = case.problem, case.solution, max(1e-9, case.error)
+    try:
+        solution = oc.solve(problem)
+        gap = abs(solution.objective - truth.objective) / max(abs(truth.objective), 1)
+        miss = distance(solution.x, truth.x) if case.is_unique else gap
+        solved = "exact" if miss <= tolerance else "wrong"
+    except (oc.SolverError, ValueError):
+        return "error", "not asked", "not asked"
+    spoilt, places = solution.x.copy(), np.flatnonzero(solution.x > 1e-280)
+    spoilt.flat[np.random.default_rng(seed).choice(places)] *= 1.01
+    claims = solution, dataclasses.replace(solution, x=spoilt)
+    return solved, *("accepted" if oc.certify(problem, claim, tolerance) else "rejected" for claim in claims)
+
+
+def backwards():
+    tally("problems built backwards", against_truth, PROBLEMS // 10, ("the solve", "its answer", "an entry 1% off"))
 
 
 def drift():
@@ -68,4 +93,4 @@ def drift():
 
 
 if __name__ == "__main__":
-    main([problems, sparse, combinations, drift])
+    main([problems, sparse, combinations, backwards, drift])

@@ -37,6 +37,12 @@ def test_problems_built_backwards_are_solved_exactly(polytope, regulariser):
         assert_exact(case, oc.solve(case.problem))
 
 
+@pytest.mark.parametrize("seed", [4000286, 4000369, 4001982])
+def test_a_vast_penalty_does_not_hide_that_budgets_bound_a_loop(seed):
+    case = backwards_problem(seed)
+    assert_exact(case, oc.solve(case.problem))
+
+
 @pytest.mark.parametrize("first", [0, 100])
 def test_a_slice_of_the_soak(first):
     for seed in range(first, first + 100):

@@ -85,15 +85,19 @@ def bounding_prices(polytope: Polytope, loss: Table, heat: float) -> Vector:
 
     used, count = np.flatnonzero(polytope.support), len(polytope.budgets)
     flows, costs = polytope.unconstrained.matrices().equalities[: len(loss)][:, used], polytope.costs.reshape(count, -1)
-    unit, units = np.abs(loss).max() + heat, np.maximum(np.abs(costs).max(axis=1), 1e-300)
+    losses, units = loss.ravel()[used], np.maximum(np.abs(costs).max(axis=1), 1e-300)
+    unit = heat - losses.min(initial=0)  # a vast penalty decides nothing, and would hide the losses that do
+    capped = np.minimum(losses, 1e6 * unit)
     rows = sparse.hstack([flows.T, -(costs[:, used] / units[:, None]).T, np.ones((len(used), 1))])
-    aim = np.concatenate([np.zeros(len(loss)), np.full(count, 1e-3), [-1.0]])
-    found = linprog(
-        aim, rows, loss.ravel()[used] / unit, bounds=[(None, None)] * len(loss) + [(0, None)] * count + [(None, 1)]
-    )
-    if found.success and found.x[-1] <= 0:
-        raise _unbounded("within the budgets,")
-    return found.x[len(loss) : -1] * unit / units if found.success else unit / units
+    bounds = [(None, None)] * len(loss) + [(0, None)] * count + [(None, 1)]
+    for thrift in (1e-3, 1e-7, 0.0):  # low prices are a better start, but only the best margin can prove anything
+        aim = np.concatenate([np.zeros(len(loss)), np.full(count, thrift), [-1.0]])
+        found = linprog(aim, rows, capped / unit, bounds=bounds)
+        if not found.success or found.x[-1] > 0:
+            return found.x[len(loss) : -1] * unit / units if found.success else unit / units
+    if found.ineqlin.marginals[capped < losses].any():  # the way round that it found is dearer than it knows
+        return unit / units
+    raise _unbounded("within the budgets,")
 
 
 def check_bounded(problem: Problem, has_failed: bool = False) -> None:
