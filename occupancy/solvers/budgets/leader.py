@@ -125,9 +125,14 @@ class BudgetLeader(PricedLeader):
 
     def failure(self) -> SolverError:
         self.check()
-        return (
-            SolverError("the prices of the budgets did not converge") if self.inner.is_solved else self.inner.failure()
-        )
+        if self.policy_weight:
+            return SolverError(
+                "the prices of the budgets did not converge: PolicyEntropy alone leaves the masses all but free. "
+                "Add a small Shannon()"
+            )
+        if self.inner.is_solved:
+            return SolverError("the prices of the budgets did not converge")
+        return self.inner.failure()
 
     def limit_iterations(self, most: int) -> None:
         self.most_solves = most

@@ -290,7 +290,7 @@ def iterate(leader: PricedLeader) -> int:
     elif leader.solves > _PATIENCE and leader.may_heat:
         _start_hot(leader)
     if not _spend(leader):
-        if may_tether and not (leader.has_goal or leader.tether_share):
+        if may_tether and not (leader.tether_share or (leader.has_goal and leader.solves == 1)):
             _tether(leader, _FIRST_TETHER)
         elif leader.may_heat:
             _start_hot(leader)
