@@ -39,7 +39,7 @@ LEARNERS = {
         mdp, oc.Tsallis(2) + 0.1 * oc.LogBarrier(), oc.PowerRate(1.0, 0.5), oc.ImportanceWeighted(0.01)
     ),
     "default HT-FTRL-UOB": lambda mdp, sigma: oc.HTFTRLUOB(mdp.layout, 1.5, sigma),
-    "default PSRL": lambda mdp, _: oc.EpisodicPSRL(mdp.layout),
+    "default PSRL": lambda mdp, _: oc.EpisodicPSRL(mdp.layout, (-1, 0)),
 }
 SLOWER = {"HT-FTRL-OM": 1, "Tsallis-INF": 1, "HT-FTRL-UOB": 4, "O-REPS": 4, "a sum": 20, "UOB-REPS": 75}
 

@@ -68,6 +68,10 @@ def test_dark_complements_long_views_and_light_classes(seed):
     assert outcomes(seed)[0] == "certified"
 
 
+def test_slow_steps_from_a_factor_beyond_a_kink_are_not_taken_for_rounding():
+    assert outcomes(4114915) == ("certified", "certified")
+
+
 @pytest.mark.parametrize("polytope", ["layered", "box", "l1", "discounted", "goal", "long-run"])
 @pytest.mark.parametrize("regulariser", ["rates", "complement"])
 @pytest.mark.parametrize("has_band", [False, True])

@@ -122,7 +122,9 @@ def _find_direction(driver: Driver) -> float:
     step.reduction = share * (1 - network.discount if network.discount < 1 else 1e-3)
     for _ in range(2):
         step.hessian.has_given_up, step.hessian.is_rough = False, driver.residual > 1
-        renew_factor(driver, 1e-3 if driver.size > 1e-7 else 0.0 if driver.short_steps else 1e-2)
+        # A factor from the other side of a kink gives short steps that gain little, and look like rounding.
+        is_suspect = driver.idle_steps > 0 or (driver.short_steps > 0 and driver.size <= 1e-7)
+        renew_factor(driver, 0.0 if is_suspect else 1e-3 if driver.size > 1e-7 else 1e-2)
         for state in range(len(network.live)):
             for pair in pairs_of(network, state):
                 step.cause[pair] = network.push[pair] + network.residue[state] - network.shift[state]

@@ -49,7 +49,7 @@ def enter_stage(driver: Driver, stage: float) -> None:
         driver.network.toll = 2 * slope
     driver.is_evaluated, driver.attempt_iterations, driver.short_steps = False, 0, 0
     driver.size = driver.factor_drift = driver.least_error = np.inf
-    driver.jumps, driver.last_jump = 0, 0.0
+    driver.jumps, driver.last_jump, driver.idle_steps = 0, 0.0, 0
     driver.residual = 1.0 if driver.is_cold else 0.0
 
 

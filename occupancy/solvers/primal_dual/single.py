@@ -40,7 +40,7 @@ def suits_primal_dual(problem: Problem) -> bool:
         polytope.is_known
         and is_near
         and bool(_targets(problem.regulariser))
-        and (polytope.goal is None or polytope.reachable.any())
+        and (polytope.goal is None or bool(polytope.reachable.any()))
     )
 
 
