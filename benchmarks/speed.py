@@ -17,6 +17,7 @@ from numpy_newton import NumpyNewton
 
 import occupancy as oc
 from occupancy.benchmarking.families import STANDARD_SIZES
+from occupancy.jit.lanes import LANES, exp2, load, log2, store
 from occupancy.solvers.conic import clarabel_solver, formulate
 
 ALPHA, SEED, EPISODES = 1.45, 4001, 100_000
@@ -54,10 +55,18 @@ def sum_repeatedly(numbers, times):
     return total
 
 
+@oc.kernel(check_indices=False)
+def raise_to_a_power(numbers: oc.jit.Vector, out: oc.jit.Vector) -> None:
+    """Ours, since NumPy's is vectorised only with AVX-512."""
+    for at in range(0, len(numbers), LANES):
+        store(out, at, exp2(log2(load(numbers, at)) * -3.2, 0.0))
+
+
 def floor_seconds(transitions, pairs):
     """One pass over P, and one vectorised power for each pair."""
-    P, x = np.zeros(transitions), np.full(100_000, 1.5)
-    passing, powers = median_seconds(lambda: sum_repeatedly(P, 200)) / 200, median_seconds(lambda: x**-3.2)
+    P, (x, out) = np.zeros(transitions), np.full((2, 16_000), 1.5)
+    passing = median_seconds(lambda: sum_repeatedly(P, 200)) / 200
+    powers = median_seconds(lambda: raise_to_a_power(x, out), inner=10)
     return passing + powers * pairs / len(x)
 
 
