@@ -114,9 +114,21 @@ def _to_base_class(context: Any, builder: Any, source: Any, target: Any, struct:
     return struct
 
 
+def _interned(boxing: Any, name: str) -> Any:
+    """A Python string that is made once. Making it for each call costs as much as a small kernel."""
+    builder, python = boxing.builder, boxing.pyapi
+    kept = cgutils.add_global_variable(builder.module, python.pyobj, builder.module.get_unique_name(name))
+    kept.linkage, kept.initializer = "internal", python.pyobj(None)
+    with cgutils.if_unlikely(builder, cgutils.is_null(builder, builder.load(kept))):
+        kind = ir.FunctionType(python.pyobj, [python.cstring])
+        intern = cgutils.get_or_insert_function(builder.module, kind, "PyUnicode_InternFromString")
+        builder.store(builder.call(intern, [boxing.context.insert_const_string(builder.module, name)]), kept)
+    return builder.load(kept)
+
+
 @unbox(StructType)
 def _unbox(kind: StructType, instance: Any, boxing: Any) -> Any:
-    address = boxing.pyapi.object_getattr_string(instance, "_address")
+    address = boxing.pyapi.object_getattr(instance, _interned(boxing, "_address"))
     pointer = boxing.builder.bitcast(boxing.pyapi.long_as_voidptr(address), _WORD.as_pointer())
     boxing.pyapi.decref(address)
     return NativeValue(

@@ -129,9 +129,11 @@ def checked_rate(polytope: Polytope, eta: Any) -> float | Table:
 
 
 def _positive_table(polytope: Polytope, name: str, values: Any, zero_allowed: bool = False) -> Table:
-    table = np.where(polytope.support, numbers(name, values, polytope.shape), 1.0)
+    table = numbers(name, values, polytope.shape)
+    table[~polytope.support] = 1.0
     valid = ((table >= 0) if zero_allowed else (table > 0)) & (table < np.inf)
-    for state, action in np.argwhere(~valid)[:1]:
+    if not valid.all():
+        state, action = np.argwhere(~valid)[0]
         raise ValueError(f"{name} is {table[state, action]} at {polytope.layout.place(state, action)}")
     return table
 

@@ -28,7 +28,7 @@ from occupancy.solvers.status import PAUSED, READY
 
 _SOLVER_STATE = 2  # raise it whenever a solver's state changes its meaning; older states are then ignored
 _FLOAT = np.dtype(np.float64)
-_UNPICKLED = ("_lock", "_add", "_step", "_advance")
+_UNPICKLED = ("_lock", "_add", "_step", "_advance", "_arrays")
 
 
 class Leader:
@@ -60,6 +60,7 @@ class Leader:
         """A small solve takes a microsecond, so the way to its kernels must be short."""
         kind = type(self.core)
         self._add, self._step, self._advance = map(entry_point, (kind.add, kind.step, kind.solve))
+        self._arrays = vars(self.core)
 
     def _rebuild(self, polytope: Polytope, eta: Any) -> None:
         old = self.core
@@ -118,7 +119,8 @@ class Leader:
         """Pass a table of rates on to the core. Returns the number that then stands for eta."""
         rates = checked_rate(self._polytope, eta)
         if self._has_rates:
-            self.core.set_rates(np.array(np.broadcast_to(rates, self._shape)))
+            table = np.full(self._shape, rates) if isinstance(rates, float) else rates
+            call_unchecked(type(self.core).set_rates, self.core, table)
         elif isinstance(rates, float):
             return rates
         else:
@@ -154,14 +156,14 @@ class Leader:
         """The (S, A) minimiser."""
         with self._lock:
             self._solve()
-            return self.core.x.copy()
+            return self._arrays["x"].copy()
 
     @property
     def policy(self) -> Table:
         """The (S, A) policy whose occupancy is `x`."""
         with self._lock:
             self._solve()
-            return self.core.policy.copy()
+            return self._arrays["policy"].copy()
 
     @property
     def slopes(self) -> Table:

@@ -58,8 +58,18 @@ def add_product(
 ) -> None:
     """out += left^T right, where `out` is rows x columns. The factors use the first of `depths` rows, of the second."""
     for row in range(0, rows, LANES):
-        for column in range(0, row + LANES if lower_only else columns, LANES):
-            at, one, other = out[1] + place(row, column, rows), left[1] + row * depths[1], right[1] + column * depths[1]
+        end, one = row + LANES if lower_only else columns, left[1] + row * depths[1]
+        for column in range(0, end - LANES, 2 * LANES):  # two tiles at once keep both of the processor's units busy
+            at, other = out[1] + place(row, column, rows), right[1] + column * depths[1]
+            sums, next_sums = load_tile(out[0], at), load_tile(out[0], at + LANES * rows)
+            for level in range(0, depths[0] * LANES, LANES):
+                factors = repeat_each(left[0], one + level)
+                sums = add_times(sums, factors, load(right[0], other + level))
+                next_sums = add_times(next_sums, factors, load(right[0], other + LANES * depths[1] + level))
+            store_tile(out[0], at, sums)
+            store_tile(out[0], at + LANES * rows, next_sums)
+        if end & LANES:
+            at, other = out[1] + place(row, end - LANES, rows), right[1] + (end - LANES) * depths[1]
             sums = load_tile(out[0], at)
             for level in range(0, depths[0] * LANES, LANES):
                 sums = add_times(sums, repeat_each(left[0], one + level), load(right[0], other + level))

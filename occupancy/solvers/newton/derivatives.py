@@ -55,8 +55,17 @@ def respond(newton: NewtonState, loss: Const[Table], growth: Table, is_precise: 
     unpack(newton, moved, 1.0, growth)
 
 
+@kernel
+def _sensitivity(newton: NewtonState, x: Const[Table], loss: Const[Table], change: Table, rises: Vector) -> None:
+    respond(newton, loss, change, True)
+    for pair in range(np.uint64(x.size)):
+        change.flat[pair] *= x.flat[pair]
+    for state, slot in enumerate(newton.packing.slot_of):
+        rises[state] = newton.step[slot] / newton.rate if newton.reachable[state] else 0.0
+
+
 def sensitivity(newton: NewtonState, x: Table, loss: Table) -> Sensitivity:
     """Of the solution x, which the solver has just found."""
-    respond(newton, loss, growth := np.empty(x.shape), True)
-    rises = np.where(newton.reachable, newton.step[newton.packing.slot_of], 0.0) / newton.rate
-    return Sensitivity(growth * x, rises, np.zeros(0), np.zeros(0))
+    found = Sensitivity(np.empty(x.shape), np.empty(len(x)), np.zeros(0), np.zeros(0))
+    _sensitivity(newton, x, loss, found.x, found.values)
+    return found

@@ -46,13 +46,17 @@ def suits_primal_dual(problem: Problem) -> bool:
 
 def start_from(newton: PrimalDual, guess: Solution) -> None:
     """Take a solution's x, and its multipliers if they fit."""
-    call_unchecked(start_at, newton, guess.x)
-    call_unchecked(forget_multipliers, newton)
-    if guess.values is not None:
-        prices, gain = () if guess.prices is None else guess.prices, () if guess.gain is None else -guess.gain
-        both = np.concatenate((guess.values, prices, gain), None, dtype=float)
-        if len(both) == len(guess.x) + len(newton.border.limits):
-            call_unchecked(take_multipliers, newton, both)
+    parts = (guess.values, guess.prices, None if guess.gain is None else -guess.gain)
+    both = np.concatenate([_NONE, *(part for part in parts if part is not None)], None, dtype=float)
+    call_unchecked(_start_from, newton, guess.x, both)
+
+
+@kernel
+def _start_from(newton: PrimalDual, x: Const[Table], both: Const[Vector]) -> None:
+    start_at(newton, x)
+    forget_multipliers(newton)
+    if len(both) == len(x) + len(newton.border.limits):
+        take_multipliers(newton, both)
 
 
 @kernel
