@@ -19,7 +19,8 @@ from hostile import outcomes
 import occupancy as oc
 from occupancy.solvers.linear import choice
 
-FIRST_SEED, PROBLEMS, REFERENCE_EVERY = 5_000_000, int(os.environ.get("PROBLEMS", 100_000)), 200
+FIRST_SEED, PROBLEMS = int(os.environ.get("FIRST_SEED", 5_000_000)), int(os.environ.get("PROBLEMS", 100_000))
+REFERENCE_EVERY = 200
 
 
 def attempt(seed, as_sparse):

@@ -29,10 +29,14 @@ def test_a_slice_of_the_soak(first):
         assert max(errors(seed, seed % 25 == 0 and hard_problem(seed).polytope.layout.horizon < 30)[:3]) < 1e-9, seed
 
 
+def test_a_search_that_stalls_starts_again_from_other_masses():
+    assert max(errors(5001136, False)[:2]) < 1e-9
+
+
 def test_the_general_solver_takes_over_where_the_search_stalls(monkeypatch):
     rescued = []
     monkeypatch.setattr(driver, "solve_generally", lambda newton: rescued.append(1) or solve_generally(newton))
-    for problem in map(deep_problem, (29, 48, 118, 157, 192, 272)):
+    for problem in map(deep_problem, (29, 118, 207, 272, 288, 301, 394)):
         assert oc.certify(problem, oc.solve(problem), 1e-9)
     assert rescued
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from occupancy.jit import inline, kernel, virtual
+from occupancy.regularisers.link import slack_at
 from occupancy.solvers.newton.anchor import anchor, take_levels
 from occupancy.solvers.newton.polish import is_exact, measure, note_solve, polish_step, wants_new_factor
 from occupancy.solvers.newton.rescue import solve_generally
@@ -14,6 +15,7 @@ from occupancy.solvers.status import FAILED, READY
 # x inherits k times the slack's relative error. This bound on their product keeps that under 1e-11.
 _MOST_ROUNDING = 5e4
 _PATIENCE = 150  # iterations
+_RESTARTS = 2
 _STALLED = 3  # one more phase
 _POLISH_RANGE = 1.2
 _SWEEP_RANGE = 8.0
@@ -31,10 +33,10 @@ def _enter(newton: Searching, phase: int) -> None:
 
 @inline
 def _stall(newton: Searching) -> None:
-    """A sparse model gets one more try, with exact linear solves. Then the general solver takes over."""
-    newton.level[:], newton.rounding = np.nan, np.inf
-    _enter(newton, _STALLED if newton.is_dense or newton.has_stalled else SEARCH)
-    newton.has_stalled, newton.is_local = True, False
+    """Search again from other masses, with exact linear solves. In the end the general solver takes over."""
+    newton.stalls, newton.rounding, newton.is_local = newton.stalls + 1, np.inf, False
+    newton.level[:] = slack_at(newton.link, -20.0 * (newton.stalls - 1))
+    _enter(newton, _STALLED if newton.stalls > _RESTARTS else SEARCH)
 
 
 @inline

@@ -55,7 +55,7 @@ class NewtonState(Flows):
     step_size: float  # the last step's largest relative change of x
     merit: float
     handover: float  # the mismatch at which the search gives way to polishing
-    has_stalled: bool  # in this solve
+    stalls: int  # in this solve
     is_local: bool  # steps that ignore the couplings have paid so far in this solve
 
     def __init__(self, mdp: LayeredMDP, system: FlowSystem, link: Link) -> None:
@@ -84,7 +84,7 @@ def begin(newton: NewtonState, phase: int) -> None:
     """Start a new solve in the given phase. If `rounding` is inf, it starts from `level`, else from `slack`."""
     newton.phase, newton.iterations, newton.residual = phase, 0, np.inf
     newton.is_sweeping = newton.is_dense and newton.factor_is_usable
-    newton.handover, newton.has_stalled, newton.is_local = 0.5, False, True
+    newton.handover, newton.stalls, newton.is_local = 0.5, 0, True
 
 
 @inline
@@ -149,6 +149,6 @@ def refactorise(newton: NewtonState) -> None:
 def solve_for_step(newton: NewtonState, reduction: float) -> None:
     """Turn the imbalance in `step` into a change of V that leaves at most `reduction` of it."""
     system = newton.system
-    system.reduction = min(reduction, _CAREFUL_REDUCTION) if newton.has_stalled else reduction
-    system.is_last_resort = newton.has_stalled
+    system.reduction = min(reduction, _CAREFUL_REDUCTION) if newton.stalls else reduction
+    system.is_last_resort = newton.stalls > 0
     solve_scaled(system, newton.step, newton.scale)
