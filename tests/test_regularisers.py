@@ -29,8 +29,13 @@ def test_a_slice_of_the_soak(first):
         assert max(errors(seed, seed % 25 == 0 and hard_problem(seed).polytope.layout.horizon < 30)[:3]) < 1e-9, seed
 
 
-def test_a_search_that_stalls_starts_again_from_other_masses():
-    assert max(errors(5001136, False)[:2]) < 1e-9
+@pytest.mark.parametrize("seed", [5001136, 6060633])
+def test_a_search_that_stalls_starts_again_from_other_masses_or_a_sliver_of_the_loss(seed):
+    assert max(errors(seed, False)[:2]) < 1e-9
+
+
+def test_a_share_that_underflows_adds_nothing_to_the_policys_entropy():
+    assert oc.PolicyEntropy()(np.array([[1e6, 1e-320], [1.0, 1.0]])) == pytest.approx(-2 * np.log(2))
 
 
 def test_the_general_solver_takes_over_where_the_search_stalls(monkeypatch):

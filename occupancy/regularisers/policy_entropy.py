@@ -14,7 +14,8 @@ class PolicyEntropy(Regulariser):
         self.is_separable = False
 
     def value(self, x: Any) -> Any:
-        return x * np.log(np.divide(x, x.sum(axis=1, keepdims=True), out=np.ones(x.shape), where=x > 0))
+        shares = np.divide(x, x.sum(axis=1, keepdims=True), out=np.zeros(x.shape), where=x > 0)
+        return x * np.log(shares, out=np.zeros(x.shape), where=shares > 0)  # a share can underflow before its x does
 
     def pieces(self) -> list[Piece]:
         return [Piece("policy", self, 1.0)]

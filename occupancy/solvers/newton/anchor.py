@@ -42,7 +42,7 @@ def anchor(newton: NewtonState) -> None:
 
     Any positive levels will do. A state whose level is not a positive number gets a cold guess.
     """
-    packing, dynamics, rate = newton.packing, newton.dynamics, newton.rate
+    packing, dynamics, rate = newton.packing, newton.dynamics, newton.rate * newton.stage
     loss_error, excess = newton.scratch[0], newton.scratch[1]
     for layer in range(horizon_of(newton) - 1, -1, -1):
         width = packing.layer_start[layer + 1] - packing.layer_start[layer]
@@ -75,7 +75,7 @@ def shift_slack(newton: NewtonState, loss: Const[Table], weight: float, eta: flo
     """Begin a solve from the last one's V, now that `newton.loss` has grown by weight * loss."""
     slack, previous, place, rate = newton.slack, newton.previous, newton.packing.table_place, eta * newton.link.gain
     cooling, shrinkage, newton.rate = rate / newton.rate, splat(0.0), rate
-    if newton.rounding == np.inf or newton.phase == FAILED:  # the slack is not the last loss's
+    if newton.rounding == np.inf or newton.phase == FAILED or newton.stage < 1:  # the slack is not the last loss's
         keep_levels(newton)
         begin(newton, SEARCH)
         return

@@ -3,7 +3,6 @@
 import numpy as np
 
 from occupancy.jit import inline, kernel, virtual
-from occupancy.regularisers.link import slack_at
 from occupancy.solvers.newton.anchor import anchor, take_levels
 from occupancy.solvers.newton.polish import is_exact, measure, note_solve, polish_step, wants_new_factor
 from occupancy.solvers.newton.rescue import solve_generally
@@ -15,7 +14,7 @@ from occupancy.solvers.status import FAILED, READY
 # x inherits k times the slack's relative error. This bound on their product keeps that under 1e-11.
 _MOST_ROUNDING = 5e4
 _PATIENCE = 150  # iterations
-_RESTARTS = 2
+_RESTARTS, _GROWTH = 3, 8.0
 _STALLED = 3  # one more phase
 _POLISH_RANGE = 1.2
 _SWEEP_RANGE = 8.0
@@ -33,10 +32,27 @@ def _enter(newton: Searching, phase: int) -> None:
 
 @inline
 def _stall(newton: Searching) -> None:
-    """Search again from other masses, with exact linear solves. In the end the general solver takes over."""
+    """Search again, with exact linear solves: from other masses, then from a sliver of the loss that grows in stages.
+
+    In the end the general solver takes over.
+    """
     newton.stalls, newton.rounding, newton.is_local = newton.stalls + 1, np.inf, False
-    newton.level[:] = slack_at(newton.link, -20.0 * (newton.stalls - 1))
+    newton.last_stall, newton.stage = newton.iterations, 1.0
+    newton.level[:] = 1.0 if newton.stalls == 1 else np.nan
+    if 1 < newton.stalls <= _RESTARTS:
+        for loss in newton.loss.flat:
+            newton.stage = min(newton.stage, 1 / (abs(loss) * newton.rate * newton.most_elastic))
     _enter(newton, _STALLED if newton.stalls > _RESTARTS else SEARCH)
+
+
+@inline
+def _grow_loss(newton: Searching) -> None:
+    """Scaling the slack with the loss keeps the policy."""
+    stage = min(1.0, newton.stage * _GROWTH ** (1 / (newton.stalls - 1)))
+    take_levels(newton, newton.slack)
+    for slot in range(len(newton.level)):
+        newton.level[slot] *= stage / newton.stage
+    newton.stage, newton.rounding, newton.residual, newton.last_stall = stage, np.inf, np.inf, newton.iterations
 
 
 @inline
@@ -46,9 +62,10 @@ def _count_iteration(newton: Searching) -> bool:
         return False
     newton.iterations += 1
     newton.total_iterations += 1
-    if newton.iterations % _PATIENCE == 0:
+    is_patient = newton.iterations < newton.last_stall + _PATIENCE
+    if not is_patient:
         _stall(newton)
-    return newton.iterations % _PATIENCE != 0
+    return is_patient
 
 
 @inline
@@ -62,6 +79,8 @@ def _search(newton: Searching) -> None:
             if not newton.search_step():
                 _stall(newton)
             newton.factor_steps = 2  # a polishing step with this factor is no longer a true Newton step
+    elif newton.stage < 1:
+        _grow_loss(newton)
     else:
         newton.handover /= 8  # should polishing fail, the search goes further next time
         if newton.is_dense and newton.iterations and not newton.factor_is_usable:

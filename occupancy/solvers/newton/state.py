@@ -56,6 +56,8 @@ class NewtonState(Flows):
     merit: float
     handover: float  # the mismatch at which the search gives way to polishing
     stalls: int  # in this solve
+    last_stall: int  # the iteration of that, or of the last stage
+    stage: float  # the share of the loss that the slack stands for
     is_local: bool  # steps that ignore the couplings have paid so far in this solve
 
     def __init__(self, mdp: LayeredMDP, system: FlowSystem, link: Link) -> None:
@@ -85,6 +87,7 @@ def begin(newton: NewtonState, phase: int) -> None:
     newton.phase, newton.iterations, newton.residual = phase, 0, np.inf
     newton.is_sweeping = newton.is_dense and newton.factor_is_usable
     newton.handover, newton.stalls, newton.is_local = 0.5, 0, True
+    newton.last_stall, newton.stage = 0, 1.0
 
 
 @inline
