@@ -153,6 +153,14 @@ def test_a_struct_that_is_a_value_never_changes(clone):
     assert (ask(value, 0), value.level) == (1, 2)
 
 
+def test_an_import_loads_no_kernel():
+    program = (
+        "import gc, occupancy.cli.main; from occupancy.jit.kernels import Kernel; "
+        "print([k.name for k in gc.get_objects() if type(k) is Kernel and 'dispatcher' in vars(k)])"
+    )
+    assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout == "[]\n"
+
+
 def test_a_system_error_stays_one():
     @kernel
     def broken() -> None:

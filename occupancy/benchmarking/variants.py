@@ -1,6 +1,7 @@
 """Families for the other polytopes and regularisers: the problems of a plain FTRL run with bandit feedback."""
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,22 +21,31 @@ from occupancy.regularisers.policy_entropy import PolicyEntropy
 from occupancy.regularisers.separable import LogBarrier, Regulariser, Tsallis
 from occupancy.solvers.leader import Leader
 
-_ROOT = Tsallis(2)
-# Each name's polytope and regulariser.
-VARIANTS: dict[str, tuple[str, Regulariser]] = {
-    "box": ("box", _ROOT),
-    "box-barrier": ("box", LogBarrier()),
-    "l1": ("l1", _ROOT),
-    "transitions": ("l1", OnTransitions(_ROOT)),
-    "discounted": ("discounted", _ROOT),
-    "goal": ("goal", _ROOT),
-    "long-run": ("long-run", _ROOT),
-    "budgets": ("budgets", _ROOT),
-    "sum": ("layered", _ROOT + 0.1 * LogBarrier()),
-    "complement": ("layered", _ROOT + 0.5 * Complement(_ROOT)),
-    "policy-entropy": ("layered", PolicyEntropy()),
-    "rates": ("layered", _ROOT),
+
+def _root() -> Regulariser:
+    return Tsallis(2)
+
+
+# Each name's polytope, and what builds its regulariser. Building one loads kernels, which an import must not wait for.
+VARIANTS: dict[str, tuple[str, Callable[[], Regulariser]]] = {
+    "box": ("box", _root),
+    "box-barrier": ("box", LogBarrier),
+    "l1": ("l1", _root),
+    "transitions": ("l1", lambda: OnTransitions(_root())),
+    "discounted": ("discounted", _root),
+    "goal": ("goal", _root),
+    "long-run": ("long-run", _root),
+    "budgets": ("budgets", _root),
+    "sum": ("layered", lambda: _root() + 0.1 * LogBarrier()),
+    "complement": ("layered", lambda: _root() + 0.5 * Complement(_root())),
+    "policy-entropy": ("layered", PolicyEntropy),
+    "rates": ("layered", _root),
 }
+
+
+@functools.cache
+def _regulariser(name: str) -> Regulariser:
+    return VARIANTS[name][1]()
 
 
 def random_chain(rng: np.random.Generator, n_states: int, n_actions: int, successors: int, exit: float = 0.0) -> Any:
@@ -59,7 +69,7 @@ class Variant:
 
     def first(self, seed: int) -> Problem:
         """The problem whose loss is the mean loss of an episode, with the first episode's rate."""
-        rng, (kind, regulariser) = np.random.default_rng(seed), VARIANTS[self.name]
+        rng, kind, regulariser = np.random.default_rng(seed), VARIANTS[self.name][0], _regulariser(self.name)
         env = make("random", self.horizon, width=self.width, actions=self.actions, seed=seed)
         polytope, loss = Polytope(env.mdp), env.mean_loss
         if kind in ("box", "l1"):  # about as wide as after 100 visits to each pair
