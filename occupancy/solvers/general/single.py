@@ -24,7 +24,7 @@ class _Workspace:
     def take_on(self, problem: Problem) -> None:
         """Become what a new leader for this problem would be."""
         core, polytope, network = self.core, problem.polytope, self.core.driver.network
-        for owner, name, blank in self.blank:
+        for owner, name, blank in self.blank:  # as `Struct.restore` does, without the time of its checks
             if blank.ndim:
                 getattr(owner, name)[...] = blank
             else:

@@ -54,11 +54,13 @@ def idle_of_shape(*shape: Hashable) -> list[Any]:
 def idle_workspaces(model: Any, kept: Flags, kind: Hashable) -> list[Any]:
     """Where to look for a workspace of this kind, and to leave it. It must not refer to the model."""
     is_layered, widths = model.dynamics.is_layered, model.layout.widths
-    if model.available.size <= _SMALL_PAIRS and (
-        not is_layered or max(widths) <= _NARROW or (max(widths) <= _WIDEST_SHARED and _is_dense(model, kept))
-    ):
-        return idle_of_shape(widths, model.n_actions, is_layered, kept.tobytes(), kind)
-    key, own = (kept.tobytes(), kind), _idle.setdefault(model, {})
-    if key not in own and len(own) >= _MOST_KINDS:
+    is_small, shape = model.available.size <= _SMALL_PAIRS, (widths, model.n_actions, is_layered, kept.tobytes(), kind)
+    if is_small and (not is_layered or max(widths) <= _NARROW):
+        return idle_of_shape(*shape)
+    own = _idle.setdefault(model, {})
+    if (idle := own.get(shape)) is not None:
+        return idle
+    if len(own) >= _MOST_KINDS:
         own.clear()
-    return own.setdefault(key, [])
+    is_shared = is_small and max(widths) <= _WIDEST_SHARED and _is_dense(model, kept)
+    return own.setdefault(shape, idle_of_shape(*shape) if is_shared else [])
