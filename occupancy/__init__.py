@@ -43,6 +43,10 @@ from occupancy.mdp.layered import LayeredMDP
 from occupancy.mdp.layout import Layout
 from occupancy.mdp.planning import Plan
 from occupancy.mdp.stationary import StationaryMDP
+from occupancy.planning.occupancy_bounds import lower_occupancy, upper_occupancy
+from occupancy.planning.plan import evaluate, plan
+from occupancy.planning.stationary_measures import diameter, optimal_gain
+from occupancy.planning.value_iteration import OptimisticPlan, extended_value_iteration
 from occupancy.plots import plot_policy, plot_regret
 from occupancy.polytope.confidence import ConfidenceSet
 from occupancy.polytope.entropy import EntropyProblem
@@ -58,10 +62,6 @@ from occupancy.running.run import run, run_batch
 from occupancy.running.theory import gaps, omega, regret_bounds
 from occupancy.solvers.gradients import Gradients, gradients
 from occupancy.solvers.leader import Leader
-from occupancy.solvers.planning.occupancy_bounds import lower_occupancy, upper_occupancy
-from occupancy.solvers.planning.plan import evaluate, plan
-from occupancy.solvers.planning.stationary_measures import diameter, optimal_gain
-from occupancy.solvers.planning.value_iteration import OptimisticPlan, extended_value_iteration
 from occupancy.solvers.solve import CompiledSolver, solve, solve_batch
 from occupancy.storage.result import Result
 from occupancy.storage.save_load import load, save

@@ -15,7 +15,7 @@ from scipy.optimize import linprog
 
 import occupancy as oc
 from occupancy import evaluate, plan
-from occupancy.solvers.planning.stationary import systems
+from occupancy.planning.stationary import systems
 
 seeds = st.integers(0, 10**6)
 # So near to 1 that (1 - discount) * V is the gain, and V - gain / (1 - discount) the bias, to all digits.

@@ -12,7 +12,7 @@ from occupancy.jit import Const, Indices, Vector, kernel
 from occupancy.jit.cache import is_ours
 from occupancy.mdp.layered import checked_policy
 from occupancy.mdp.layout import Layout
-from occupancy.solvers.status import READY
+from occupancy.status import READY
 
 
 class CompiledLearner(EpisodicCore):

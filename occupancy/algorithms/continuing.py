@@ -4,7 +4,7 @@ from occupancy.algorithms.learner import Learner
 from occupancy.errors import SolverError, real, whole
 from occupancy.jit import Struct, virtual
 from occupancy.mdp.layout import Layout
-from occupancy.solvers.status import FAILED
+from occupancy.status import FAILED
 
 
 class ContinuingCore(Struct):

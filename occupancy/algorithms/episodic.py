@@ -14,7 +14,7 @@ from occupancy.mdp.dynamics import Dynamics, row_span
 from occupancy.mdp.inputs import as_array
 from occupancy.mdp.layered import LayeredMDP
 from occupancy.mdp.layout import Layout
-from occupancy.solvers.status import FAILED, READY
+from occupancy.status import FAILED, READY
 
 _NO_SUCH_STATE, _NO_SUCH_ACTION, _NOT_FINITE = range(3)
 

@@ -13,8 +13,8 @@ from occupancy.benchmarking.measure import Sample, measure_bounds, measure_solve
 from occupancy.benchmarking.table import BenchmarkResult, Row
 from occupancy.benchmarking.variants import Variant
 from occupancy.errors import one_of, real, whole
+from occupancy.planning.occupancy_bounds import check_bound_solver, upper_occupancy
 from occupancy.progress import progress_bar
-from occupancy.solvers.planning.occupancy_bounds import check_bound_solver, upper_occupancy
 
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "RAYON_NUM_THREADS"), "1")
 _MIB = 2**20

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from occupancy.benchmarking.contenders import contender
+from occupancy.planning.occupancy_bounds import upper_occupancy
 from occupancy.polytope.confidence import ConfidenceSet
-from occupancy.solvers.planning.occupancy_bounds import upper_occupancy
 from occupancy.verifying.certificate import certify
 
 

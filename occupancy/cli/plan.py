@@ -12,8 +12,8 @@ from occupancy.environments.environment import Environment
 from occupancy.files import write_csv
 from occupancy.mdp.layered import LayeredMDP
 from occupancy.mdp.planning import Plan
+from occupancy.planning.plan import plan
 from occupancy.running.named_environments import named_environment
-from occupancy.solvers.planning.plan import plan
 
 
 @click.command("plan", epilog=f"MODEL is a file (.csv, .npz, .mat), gymnasium:ID, or one of: {', '.join(CATALOGUE)}.")

@@ -4,8 +4,8 @@ import numpy as np
 
 from occupancy.jit import Const, Struct, Table, Vector, kernel, virtual
 from occupancy.mdp.dynamics import Dynamics, Walk, walk_policy
+from occupancy.planning.within_budgets import BudgetedPlanner
 from occupancy.polytope.polytope import Polytope
-from occupancy.solvers.planning.within_budgets import BudgetedPlanner
 
 
 class Limits(Struct):

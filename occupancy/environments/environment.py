@@ -20,10 +20,10 @@ from occupancy.mdp.inputs import as_array, numbers
 from occupancy.mdp.layered import LayeredMDP, layered
 from occupancy.mdp.layout import Ids
 from occupancy.mdp.stationary import StationaryMDP, pair_major, stationary
+from occupancy.planning.plan import from_start
+from occupancy.planning.stationary_measures import optimal_gains, uniform_gains
+from occupancy.planning.within_budgets import BudgetedPlanner
 from occupancy.polytope.polytope import Polytope
-from occupancy.solvers.planning.plan import from_start
-from occupancy.solvers.planning.stationary_measures import optimal_gains, uniform_gains
-from occupancy.solvers.planning.within_budgets import BudgetedPlanner
 from occupancy.values import Value, frozen
 
 

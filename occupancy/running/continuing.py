@@ -6,7 +6,7 @@ from occupancy.algorithms.continuing import ContinuingCore, ContinuingLearner
 from occupancy.environments.step_simulator import StepSimulator, close_step, draw_step
 from occupancy.jit import Const, Mask, kernel
 from occupancy.running.report import Report, is_due, note
-from occupancy.solvers.status import FAILED, READY
+from occupancy.status import FAILED, READY
 
 
 class ContinuingMatch:

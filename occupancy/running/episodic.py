@@ -8,7 +8,7 @@ from occupancy.jit import Struct, Table, inline, kernel
 from occupancy.mdp.dynamics import Dynamics, walk_policy
 from occupancy.mdp.layered import LayeredMDP
 from occupancy.running.report import Report, is_due, note
-from occupancy.solvers.status import FAILED, READY
+from occupancy.status import FAILED, READY
 
 
 class EpisodicMatch(Struct):

@@ -9,10 +9,10 @@ from scipy import sparse
 
 from occupancy.jit import Indices, Table, Vector
 from occupancy.mdp.planning import plan
+from occupancy.planning.occupancy_bounds import optimistic_values
 from occupancy.polytope.matrices import cost_rows, selector
 from occupancy.polytope.problem import Problem, Solution, counted_pairs
 from occupancy.regularisers.separable import Term
-from occupancy.solvers.planning.occupancy_bounds import optimistic_values
 
 # Clarabel takes a problem with costs near 1e11 for unbounded. This is in units of the regulariser's weight.
 COST_CAP = 1e6

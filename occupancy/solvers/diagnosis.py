@@ -8,9 +8,9 @@ from scipy import sparse
 from occupancy.jit import Table, Vector
 from occupancy.mdp.graph import Graph
 from occupancy.mdp.stationary import StationaryMDP
+from occupancy.planning.plan import plan
 from occupancy.polytope.polytope import Polytope
 from occupancy.polytope.problem import Problem
-from occupancy.solvers.planning.plan import plan
 
 # Of a budget's own size. A linear program cannot tell a thinner interior from none.
 _THINNEST = 1e-11

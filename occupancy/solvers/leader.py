@@ -24,7 +24,7 @@ from occupancy.solvers.diagnosis import check_bounded
 from occupancy.solvers.leader_core import adopt
 from occupancy.solvers.plugged_leader import GeneralPluggedLeader, PluggedLeader
 from occupancy.solvers.solve import CompiledSolver, Solver, check_solver, solve
-from occupancy.solvers.status import PAUSED, READY
+from occupancy.status import PAUSED, READY
 
 _SOLVER_STATE = 2  # raise it whenever a solver's state changes its meaning; older states are then ignored
 _FLOAT = np.dtype(np.float64)

@@ -11,7 +11,7 @@ from occupancy.jit.direct import call_unchecked
 from occupancy.jit.exact import two_sum
 from occupancy.jit.lanes import LANES, load, splat, store, total
 from occupancy.polytope.problem import Problem
-from occupancy.solvers.status import PAUSED, READY
+from occupancy.status import PAUSED, READY
 
 TOLERANCE = 1e-10  # the estimated relative error of x at which a solve stops. The promise is 1e-9.
 Carried = Iterator[tuple[Any, str]]

@@ -13,7 +13,7 @@ from occupancy.regularisers.separable import Regulariser, write_slopes
 from occupancy.solvers.leader_core import LeaderCore, accumulate, adopt, check_increment
 from occupancy.solvers.own_model import model_of, own_copy
 from occupancy.solvers.solve import CompiledSolver
-from occupancy.solvers.status import FAILED, READY
+from occupancy.status import FAILED, READY
 
 
 class PluggedLeader(LeaderCore):

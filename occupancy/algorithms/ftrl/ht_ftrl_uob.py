@@ -18,9 +18,9 @@ from occupancy.errors import flag, real
 from occupancy.estimators.centring import centred
 from occupancy.jit import Const, Indices, Vector, kernel
 from occupancy.mdp.layout import Layout, just_layout
+from occupancy.planning.occupancy_bounds import BoundSolver
 from occupancy.polytope.confidence import ConfidenceSet, confidence_log
 from occupancy.regularisers.separable import Tsallis
-from occupancy.solvers.planning.occupancy_bounds import BoundSolver
 from occupancy.solvers.solve import Solver
 
 

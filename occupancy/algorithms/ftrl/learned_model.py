@@ -11,16 +11,16 @@ from occupancy.mdp.dynamics import Dynamics, row_span
 from occupancy.mdp.inputs import Rows
 from occupancy.mdp.layered import LayeredMDP
 from occupancy.mdp.layout import Layout
-from occupancy.polytope.confidence import ConfidenceSet, bernstein_row
-from occupancy.polytope.polytope import Polytope
-from occupancy.solvers.planning.occupancy_bounds import (
+from occupancy.planning.occupancy_bounds import (
     BoundSolver,
     Reach,
     check_bound_solver,
     extreme_visits,
     upper_occupancy,
 )
-from occupancy.solvers.planning.row_sets import RowSets
+from occupancy.planning.row_sets import RowSets
+from occupancy.polytope.confidence import ConfidenceSet, bernstein_row
+from occupancy.polytope.polytope import Polytope
 
 MAX_TRANSITIONS = 50_000_000
 

@@ -13,9 +13,9 @@ from occupancy.mdp.dynamics import Dynamics
 from occupancy.mdp.inputs import Rows
 from occupancy.mdp.layered import LayeredMDP
 from occupancy.mdp.layout import Layout
+from occupancy.planning.floor_bounds import Floors, most_visits
 from occupancy.polytope.confidence import ConfidenceSet
 from occupancy.polytope.polytope import Polytope
-from occupancy.solvers.planning.floor_bounds import Floors, most_visits
 
 # New entries cost a new solver, so rows are kept whole if they are this short, or once this share has been seen.
 _SHORT_ROW, _DENSE_SHARE = 8, 0.25

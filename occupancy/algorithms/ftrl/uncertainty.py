@@ -12,11 +12,11 @@ from occupancy.jit import Const, Indices, Struct, Table, Vector, kernel, virtual
 from occupancy.mdp.dynamics import row_span
 from occupancy.mdp.inputs import Rows
 from occupancy.mdp.layout import Layout
+from occupancy.planning.occupancy_bounds import Reach, extreme_visits
+from occupancy.planning.row_sets import RowSets, row_sets
 from occupancy.polytope.confidence import TransitionSet
 from occupancy.polytope.l1_set import L1Set
 from occupancy.solvers.leader_core import LeaderCore
-from occupancy.solvers.planning.occupancy_bounds import Reach, extreme_visits
-from occupancy.solvers.planning.row_sets import RowSets, row_sets
 
 
 class Uncertainty(Struct):

@@ -10,7 +10,7 @@ from occupancy.errors import real
 from occupancy.estimators.summaries import check_numbers
 from occupancy.jit import Counts, Flags, Table, Vector, inline, kernel, virtual
 from occupancy.mdp.layout import Layout
-from occupancy.solvers.planning.value_iteration import Planner
+from occupancy.planning.value_iteration import Planner
 
 NEVER = 2**62
 _LAYER_GROWTH = 5  # where layers are pooled, one layer's visits must grow this many times more to end an epoch

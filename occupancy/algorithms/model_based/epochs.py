@@ -10,8 +10,8 @@ from occupancy.algorithms.state import State, plain
 from occupancy.errors import SolverError
 from occupancy.jit import Const, Indices, Table, Vector, kernel
 from occupancy.mdp.layout import Layout
-from occupancy.solvers.planning.value_iteration import iterate, plan_layers
-from occupancy.solvers.status import FAILED, PAUSED, READY
+from occupancy.planning.value_iteration import iterate, plan_layers
+from occupancy.status import FAILED, PAUSED, READY
 
 
 class ContinuingPlannerCore(ContinuingCore):

@@ -24,7 +24,7 @@ from occupancy.errors import real
 from occupancy.estimators.means import MeanEstimator
 from occupancy.jit import Const, Mask, Table, Vector, inline, kernel
 from occupancy.mdp.layout import Layout
-from occupancy.solvers.planning.value_iteration import choose_actions
+from occupancy.planning.value_iteration import choose_actions
 
 
 class Divergences(AdaptiveBeliefs):

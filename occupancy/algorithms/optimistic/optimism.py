@@ -10,8 +10,8 @@ from occupancy.algorithms.model_based.beliefs import NEVER, Beliefs, FixedBelief
 from occupancy.algorithms.state import State, plain
 from occupancy.estimators.means import MeanEstimator
 from occupancy.jit import Table, Vector, kernel, virtual
-from occupancy.solvers.planning.row_sets import RowSets, least_expectations, new_entry
-from occupancy.solvers.planning.value_iteration import choose_actions
+from occupancy.planning.row_sets import RowSets, least_expectations, new_entry
+from occupancy.planning.value_iteration import choose_actions
 
 
 class SeenSets(RowSets):

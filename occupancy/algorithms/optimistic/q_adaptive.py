@@ -31,7 +31,7 @@ from occupancy.estimators.means import MeanEstimator
 from occupancy.estimators.running import COUNT, ESTIMATE, ESTIMATED_AT, LARGEST_SAMPLE
 from occupancy.jit import Const, Indices, Table, Vector, inline, kernel
 from occupancy.mdp.layout import Layout
-from occupancy.solvers.status import READY
+from occupancy.status import READY
 
 # A pair has these rows, each value as two parts: the value ahead, with its variance; the step's own optimistic
 # loss; and their optimistic sum, which is also kept whole in standard units.

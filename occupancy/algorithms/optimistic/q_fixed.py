@@ -12,7 +12,7 @@ from occupancy.errors import flag, real
 from occupancy.estimators.means import EmpiricalMean, MeanEstimator
 from occupancy.jit import Const, Counts, Indices, Table, Vector, inline, kernel
 from occupancy.mdp.layout import Layout
-from occupancy.solvers.status import READY
+from occupancy.status import READY
 
 
 def has_own_width(estimator: MeanEstimator) -> bool:

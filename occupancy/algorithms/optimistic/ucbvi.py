@@ -16,7 +16,7 @@ from occupancy.errors import real
 from occupancy.estimators.means import MeanEstimator
 from occupancy.jit import Vector, kernel
 from occupancy.mdp.layout import Layout, just_layout
-from occupancy.solvers.planning.value_iteration import choose_actions
+from occupancy.planning.value_iteration import choose_actions
 
 
 class Bonuses(AdaptiveBeliefs):

@@ -17,8 +17,8 @@ from occupancy.algorithms.state import State, plain
 from occupancy.estimators.running import COUNT, ESTIMATE, SQUARES
 from occupancy.jit import Links, Vector, inline, kernel, virtual
 from occupancy.jit.stream import Stream, log_gamma_draw, normal, restart, uniform
-from occupancy.solvers.planning.row_sets import RowSets, least_expectations
-from occupancy.solvers.planning.value_iteration import choose_actions
+from occupancy.planning.row_sets import RowSets, least_expectations
+from occupancy.planning.value_iteration import choose_actions
 
 # Without a horizon, a sampled model may fall into closed classes, and then has no one gain. So each step
 # leads to the best state with this probability.

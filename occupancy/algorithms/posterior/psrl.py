@@ -21,7 +21,7 @@ from occupancy.estimators.means import EmpiricalMean
 from occupancy.estimators.summaries import check_numbers
 from occupancy.jit.stream import Stream
 from occupancy.mdp.layout import Layout, just_layout
-from occupancy.solvers.planning.row_sets import RowSets
+from occupancy.planning.row_sets import RowSets
 
 _OWN_DRAWS = 1
 

@@ -18,7 +18,7 @@ from occupancy.solvers.leader_core import (
     take_rates,
     take_sum,
 )
-from occupancy.solvers.status import PAUSED, READY
+from occupancy.status import PAUSED, READY
 
 
 class BudgetLeader(PricedLeader):

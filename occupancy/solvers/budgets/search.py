@@ -13,7 +13,7 @@ from occupancy.solvers.leader_core import (
     TOLERANCE,
     LeaderCore,
 )
-from occupancy.solvers.status import FAILED, PAUSED, READY
+from occupancy.status import FAILED, PAUSED, READY
 
 _ROUNDING = 2.0**-50
 _SUSPICIOUS_SOLVES, _PATIENCE, _MOST_SOLVES = 60, 100, 5000

@@ -15,7 +15,7 @@ from occupancy.solvers.general.state import Driver, copy_point
 from occupancy.solvers.general.step import factorise, find_step
 from occupancy.solvers.leader_core import TOLERANCE
 from occupancy.solvers.pieces import is_scale_free
-from occupancy.solvers.status import FAILED, PAUSED, READY
+from occupancy.status import FAILED, PAUSED, READY
 
 _STAGE_TOLERANCE = 0.05
 

@@ -33,7 +33,7 @@ from occupancy.solvers.pieces import (
     derivatives,
     divide_weights,
 )
-from occupancy.solvers.status import FAILED, READY
+from occupancy.status import FAILED, READY
 
 # A band wins until its work is this many times the model's entries.
 _BAND_ADVANTAGE, _BAND_ADVANTAGE_WITH_CYCLES = 1500, 250

@@ -10,7 +10,7 @@ from occupancy.mdp.precise import advantages
 from occupancy.regularisers.link import slack_at
 from occupancy.solvers.flows import horizon_of
 from occupancy.solvers.newton.state import POLISH, SEARCH, NewtonState, begin
-from occupancy.solvers.status import FAILED
+from occupancy.status import FAILED
 
 
 @kernel

@@ -9,7 +9,7 @@ from occupancy.solvers.newton.rescue import solve_generally
 from occupancy.solvers.newton.search import Searching
 from occupancy.solvers.newton.state import POLISH, SEARCH, refactorise
 from occupancy.solvers.newton.sweeps import sweep_back, sweep_forward
-from occupancy.solvers.status import FAILED, READY
+from occupancy.status import FAILED, READY
 
 # x inherits k times the slack's relative error. This bound on their product keeps that under 1e-11.
 _MOST_ROUNDING = 5e4

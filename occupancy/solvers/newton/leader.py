@@ -17,7 +17,7 @@ from occupancy.solvers.newton.derivatives import respond, sensitivity, write_val
 from occupancy.solvers.newton.driver import Newton
 from occupancy.solvers.newton.state import reset
 from occupancy.solvers.own_model import model_of, own_copy
-from occupancy.solvers.status import FAILED, PAUSED, READY
+from occupancy.status import FAILED, PAUSED, READY
 
 _CARRIED = (
     *("slack", "flow", "weight", "log_x", "level"),

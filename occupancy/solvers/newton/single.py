@@ -20,7 +20,7 @@ from occupancy.solvers.newton.derivatives import sensitivity, write_values
 from occupancy.solvers.newton.driver import Newton
 from occupancy.solvers.newton.links import SumLink, link_of, sum_penalty
 from occupancy.solvers.newton.state import SEARCH, reset
-from occupancy.solvers.status import READY
+from occupancy.status import READY
 
 _NO_GUESS, _NO_PRICES = np.zeros((0, 0)), np.zeros(0)
 

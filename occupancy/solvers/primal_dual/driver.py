@@ -17,7 +17,7 @@ from occupancy.solvers.primal_dual.point import (
 from occupancy.solvers.primal_dual.response import react
 from occupancy.solvers.primal_dual.state import PrimalDual
 from occupancy.solvers.primal_dual.step import carry_off, find_imbalances, find_step
-from occupancy.solvers.status import FAILED, PAUSED, READY
+from occupancy.status import FAILED, PAUSED, READY
 
 MOST_MAGNIFIED = 3e4  # past that, the rounding of a flow, a slope or a budget could show in the ninth digit
 _MOST_WEAR = 1e5

@@ -25,7 +25,7 @@ from occupancy.solvers.primal_dual.point import forget_multipliers, shift_slack,
 from occupancy.solvers.primal_dual.response import evaluate
 from occupancy.solvers.primal_dual.single import named_multipliers, start_from, write_multipliers
 from occupancy.solvers.primal_dual.state import PrimalDual, divide_by_rates, pose
-from occupancy.solvers.status import FAILED, READY
+from occupancy.status import FAILED, READY
 
 _LONGEST_REST = 256
 

@@ -18,7 +18,7 @@ from occupancy.solvers.primal_dual.driver import MOST_MAGNIFIED, advance, renew_
 from occupancy.solvers.primal_dual.point import forget_multipliers, start_at, take_multipliers
 from occupancy.solvers.primal_dual.state import PrimalDual, pose
 from occupancy.solvers.primal_dual.step import find_step
-from occupancy.solvers.status import PAUSED, READY
+from occupancy.status import PAUSED, READY
 
 _NONE = np.zeros(0)
 

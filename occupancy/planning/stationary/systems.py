@@ -11,8 +11,8 @@ from scipy import sparse
 
 from occupancy.errors import SolverError
 from occupancy.jit import Vector
-from occupancy.solvers.planning.stationary.choices import LONGEST_TIME, Chain
-from occupancy.solvers.planning.stationary.elimination import Elimination
+from occupancy.planning.stationary.choices import LONGEST_TIME, Chain
+from occupancy.planning.stationary.elimination import Elimination
 
 _MAX_FILL = 40_000_000
 _MAX_EFFORT = 6

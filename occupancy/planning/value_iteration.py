@@ -14,8 +14,8 @@ from occupancy.mdp.inputs import Rows, as_array, numbers, stochastic_rows, to_sp
 from occupancy.mdp.layered import place_of_row
 from occupancy.mdp.layout import Layout, check_size
 from occupancy.mdp.stationary import StationaryMDP, pair_major
-from occupancy.solvers.planning.row_sets import RowSets, dense_balls, least_expectations, row_sets
-from occupancy.solvers.status import FAILED, PAUSED, READY
+from occupancy.planning.row_sets import RowSets, dense_balls, least_expectations, row_sets
+from occupancy.status import FAILED, PAUSED, READY
 
 MAX_SWEEPS = 1_000_000
 _ENTRIES_BETWEEN_SIGNALS = 100_000_000

@@ -7,7 +7,7 @@ what stays. Every factor is therefore right to nearly all its digits, however sl
 import numpy as np
 
 from occupancy.jit import Flags, Indices, Links, Struct, Vector, inline, kernel
-from occupancy.solvers.planning.stationary.choices import Chain
+from occupancy.planning.stationary.choices import Chain
 
 _WORK_IN_A_CALL = 30_000_000  # Python sees Ctrl-C only between two calls
 

@@ -9,8 +9,8 @@ import numpy as np
 from occupancy.errors import SolverError
 from occupancy.jit import Const, Flags, Indices, Struct, Table, Vector, inline, kernel
 from occupancy.jit.exact import exact_fma, two_sum
-from occupancy.solvers.planning.stationary.choices import LEAST_LEAK, Chain, Choices
-from occupancy.solvers.planning.stationary.systems import Effort, System
+from occupancy.planning.stationary.choices import LEAST_LEAK, Chain, Choices
+from occupancy.planning.stationary.systems import Effort, System
 
 _MAX_REFINEMENTS = 3
 _INPUT_ROUNDING = 1e-15  # actions that differ by less, beside their own terms, are tied

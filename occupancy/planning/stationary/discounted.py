@@ -8,9 +8,9 @@ import numpy as np
 
 from occupancy.jit import Indices, Links, Struct, Vector, inline, kernel
 from occupancy.mdp.inputs import Rows
-from occupancy.solvers.planning.stationary.choices import Choices
-from occupancy.solvers.planning.stationary.pair_values import pair_value, row_mean, signed, unsigned, whole_row_means
-from occupancy.solvers.planning.stationary.total_loss import iterate_policies, require_exact
+from occupancy.planning.stationary.choices import Choices
+from occupancy.planning.stationary.pair_values import pair_value, row_mean, signed, unsigned, whole_row_means
+from occupancy.planning.stationary.total_loss import iterate_policies, require_exact
 
 _ROUNDING = 1e-14  # of a state's own terms; the values' error is at most this over 1 - discount
 _LEAST_LEAK = 0.999e-3

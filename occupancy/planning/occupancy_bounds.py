@@ -16,9 +16,9 @@ from occupancy.jit.lanes import padded
 from occupancy.jit.sorting import rank_indices
 from occupancy.mdp.layered import checked_policy
 from occupancy.mdp.layout import Layout
+from occupancy.planning.row_sets import RowSets, least_expectations, pour_in_order, row_sets
 from occupancy.polytope.confidence import ConfidenceSet
 from occupancy.polytope.polytope import Polytope
-from occupancy.solvers.planning.row_sets import RowSets, least_expectations, pour_in_order, row_sets
 
 BoundSolver = str | Callable[[ConfidenceSet, Table], ArrayLike]
 # Targets that share one pass over a layer while it is in the cache.

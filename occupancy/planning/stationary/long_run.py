@@ -12,10 +12,10 @@ from scipy import sparse
 from occupancy.jit import Indices, Mask, Table, Vector
 from occupancy.mdp.graph import Graph
 from occupancy.mdp.inputs import Rows
-from occupancy.solvers.planning.stationary.choices import Choices, closed_classes, pairs_of
-from occupancy.solvers.planning.stationary.classes import best_classes, evaluate_classes
-from occupancy.solvers.planning.stationary.systems import Effort
-from occupancy.solvers.planning.stationary.total_loss import iterate_policies, require_exact
+from occupancy.planning.stationary.choices import Choices, closed_classes, pairs_of
+from occupancy.planning.stationary.classes import best_classes, evaluate_classes
+from occupancy.planning.stationary.systems import Effort
+from occupancy.planning.stationary.total_loss import iterate_policies, require_exact
 
 
 class Gains(NamedTuple):

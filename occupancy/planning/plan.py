@@ -14,12 +14,12 @@ from occupancy.mdp.graph import Graph
 from occupancy.mdp.layered import LayeredMDP, checked_policy
 from occupancy.mdp.planning import Plan
 from occupancy.mdp.stationary import StationaryMDP
+from occupancy.planning.stationary.choices import Choices, pairs_of
+from occupancy.planning.stationary.discounted import least_discounted
+from occupancy.planning.stationary.long_run import attaining_policy, least_gains
+from occupancy.planning.stationary.total_loss import least_until_goal
+from occupancy.planning.within_budgets import BudgetedPlanner
 from occupancy.polytope.polytope import Polytope
-from occupancy.solvers.planning.stationary.choices import Choices, pairs_of
-from occupancy.solvers.planning.stationary.discounted import least_discounted
-from occupancy.solvers.planning.stationary.long_run import attaining_policy, least_gains
-from occupancy.solvers.planning.stationary.total_loss import least_until_goal
-from occupancy.solvers.planning.within_budgets import BudgetedPlanner
 
 
 def plan(

@@ -7,11 +7,11 @@ import numpy as np
 from occupancy.errors import SolverError
 from occupancy.jit import Flags, Indices, Mask, Table, Vector
 from occupancy.mdp.graph import Graph
-from occupancy.solvers.planning.stationary.choices import Chain, Choices, closed_classes, least_in_groups, pairs_of
-from occupancy.solvers.planning.stationary.discounted import guess_for_the_long_run
-from occupancy.solvers.planning.stationary.evaluation import Evaluation, require_resolved
-from occupancy.solvers.planning.stationary.systems import Effort
-from occupancy.solvers.planning.stationary.total_loss import MAX_ROUNDS
+from occupancy.planning.stationary.choices import Chain, Choices, closed_classes, least_in_groups, pairs_of
+from occupancy.planning.stationary.discounted import guess_for_the_long_run
+from occupancy.planning.stationary.evaluation import Evaluation, require_resolved
+from occupancy.planning.stationary.systems import Effort
+from occupancy.planning.stationary.total_loss import MAX_ROUNDS
 
 _LARGE = 10_000  # states, above which a good first policy repays the search for it
 

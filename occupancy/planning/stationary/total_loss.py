@@ -5,9 +5,9 @@ import numpy as np
 from occupancy.errors import SolverError
 from occupancy.jit import Flags, Indices, Table, Vector
 from occupancy.mdp.graph import Graph
-from occupancy.solvers.planning.stationary.choices import Choices, closed_classes, pairs_of
-from occupancy.solvers.planning.stationary.evaluation import Evaluation, require_resolved
-from occupancy.solvers.planning.stationary.systems import Effort
+from occupancy.planning.stationary.choices import Choices, closed_classes, pairs_of
+from occupancy.planning.stationary.evaluation import Evaluation, require_resolved
+from occupancy.planning.stationary.systems import Effort
 
 MAX_ROUNDS = 10_000
 

@@ -7,7 +7,7 @@ import numpy as np
 from occupancy.jit import Const, Links, Vector, inline
 from occupancy.jit.exact import exact_fma
 from occupancy.jit.lanes import LANES, fma, gather, load, splat, total
-from occupancy.solvers.planning.stationary.choices import Choices
+from occupancy.planning.stationary.choices import Choices
 
 _BLOCK = 4 * LANES
 unsigned: Any = np.uint64  # such an index compiles without a test for negative values
