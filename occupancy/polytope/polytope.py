@@ -53,7 +53,7 @@ class Polytope(Value):
         self.discount, self.goal = 1.0, None
         self.costs, self.budgets = frozen(np.zeros((0, *self.shape))), frozen(np.zeros(0))
         if discount is not None:
-            self.kind, self.discount = "discounted", real("discount", discount, above=0, most=1)
+            self.kind, self.discount = "discounted", real("discount", discount, least=0, most=1)
             if self.discount == 1:
                 raise ValueError("discount must be below 1; for a total loss pass goal=, and for the long run neither")
         if isinstance(model, StationaryMDP) and goal is not None:
@@ -61,7 +61,10 @@ class Polytope(Value):
             self.__dict__["support"] = frozen(_pairs_before_goal(model, self.goal))
 
     def subject_to(self, costs: ArrayLike, budgets: ArrayLike) -> "Polytope":
-        """The part of it in which <costs[k], x> <= budgets[k] too. `costs` is (K, S, A), or one (S, A) table."""
+        """The part of it in which <costs[k], x> <= budgets[k] too. `costs` is (K, S, A), or one (S, A) table.
+
+        A budget of inf limits nothing. It keeps its place, as a budget of 1 on costs of 0, and its price is 0.
+        """
         tables, limits = as_array("costs", costs), np.array(as_array("budgets", budgets), np.float64, ndmin=1)
         tables = tables[None] if tables.ndim == 2 else tables
         if tables.ndim != 3 or limits.shape != tables.shape[:1]:
@@ -71,8 +74,9 @@ class Polytope(Value):
         if len(self.budgets) + len(limits) > MAX_BUDGETS:
             raise ValueError(f"a polytope may have at most {MAX_BUDGETS} budgets")
         for index, limit in enumerate(limits.tolist()):
-            real(f"budgets[{index}]", limit)
-        checked = [self.layout.table(f"costs[{index}]", table) for index, table in enumerate(tables)]
+            real(f"budgets[{index}]", 0.0 if limit == np.inf else limit)
+        checked = [self.layout.table(f"costs[{k}]", table) * (limits[k] < np.inf) for k, table in enumerate(tables)]
+        limits[limits == np.inf] = 1.0
         all_costs = np.array([*self.costs, *checked]).reshape(-1, *self.shape)
         return self._with(costs=frozen(all_costs), budgets=frozen(np.append(self.budgets, limits)))
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,12 +17,51 @@ from occupancy.regularisers.separable import Piece, Regulariser, checked_regular
 from occupancy.values import Value, frozen
 
 
+class Attempt(NamedTuple):
+    """One method's part in a solve: why it ended, its work, and its last estimate of the relative error in x."""
+
+    method: str
+    outcome: str
+    iterations: int
+    factorisations: int
+    residual: float
+
+    def __str__(self) -> str:
+        work = f"{self.iterations} iterations, {self.factorisations} factorisations"
+        return f"{self.method}: {self.outcome} ({work}, residual {self.residual:.1e})"
+
+
+class Info(NamedTuple):
+    """What a solve did. `attempts` has the methods in the order in which they were tried."""
+
+    attempts: tuple[Attempt, ...]
+
+    @property
+    def iterations(self) -> int:
+        """Of all the attempts."""
+        return sum(attempt.iterations for attempt in self.attempts)
+
+    @property
+    def factorisations(self) -> int:
+        """Of all the attempts."""
+        return sum(attempt.factorisations for attempt in self.attempts)
+
+    @property
+    def residual(self) -> float:
+        """That of the last attempt."""
+        return self.attempts[-1].residual
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.attempts))
+
+
 @dataclass(frozen=True, eq=False)
 class Solution:
     """The minimiser `x` and its `policy`, both (S, A), the objective there, and the solver's steps.
 
     Over a confidence set, `q` holds the probability of each of the polytope's `entries`. Newton's method also gives
     the multipliers: `values` for the states' flows, `prices` for the budgets, and in the long run the `gain`.
+    A state that no policy visits has the value NaN, unless the problem defines one. `info` says what the solve did.
     """
 
     x: Table
@@ -33,6 +72,7 @@ class Solution:
     values: Vector | None = None
     prices: Vector | None = None
     gain: float | None = None
+    info: Info | None = None
 
 
 class Problem(Value):

@@ -23,7 +23,7 @@ from occupancy.solvers.cores import core_for, is_plain
 from occupancy.solvers.diagnosis import check_bounded
 from occupancy.solvers.leader_core import adopt
 from occupancy.solvers.plugged_leader import GeneralPluggedLeader, PluggedLeader
-from occupancy.solvers.solve import CompiledSolver, Solver, check_solver, solve
+from occupancy.solvers.solve import CompiledSolver, Solver, check_solver, solution_of, solve
 from occupancy.status import PAUSED, READY
 
 _SOLVER_STATE = 2  # raise it whenever a solver's state changes its meaning; older states are then ignored
@@ -179,6 +179,13 @@ class Leader:
         with self._lock:
             self._solve()
             return self.core.transitions()
+
+    @property
+    def solution(self) -> Solution:
+        """The whole minimiser, with q and the multipliers."""
+        with self._lock:
+            self._solve()
+            return solution_of(self.problem, self.core)
 
     @property
     def eta(self) -> Any:

@@ -110,7 +110,7 @@ def solution_of(problem: Problem, core: LeaderCore) -> Solution:
         raise error
     q, multipliers = core.transitions(), core.multipliers()
     multipliers.setdefault("prices", np.zeros(0))
-    steps = int(core.diagnostics()["newton_steps"])
+    steps = int(core.diagnostics().get("newton_steps", 0))
     return Solution(core.x.copy(), core.policy.copy(), problem.objective(core.x, q), steps, q, **multipliers)
 
 
