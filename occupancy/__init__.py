@@ -1,5 +1,7 @@
 """Fast, exact FTRL over occupancy measures for tabular MDPs with heavy-tailed losses."""
 
+from numba import config as _numba_config
+
 from occupancy.algorithms.adapters import CompiledLearner
 from occupancy.algorithms.ftrl.classics import OREPS, TsallisINF
 from occupancy.algorithms.ftrl.composed import FTRL
@@ -71,6 +73,9 @@ from occupancy.verifying.certificate import Certificate, certify
 from occupancy.verifying.conformance import check
 from occupancy.verifying.replay import Verdict, verify
 from occupancy.version import __version__ as __version__
+
+if _numba_config.DISABLE_JIT:
+    raise ImportError("NUMBA_DISABLE_JIT is set, but occupancy's kernels run only as compiled code; unset it")
 
 __all__ = [
     "FTRL",
