@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from occupancy.errors import whole
+from occupancy.mdp.inputs import as_array
 from occupancy.mdp.layout import Layout
 from occupancy.storage.arrays import indices, shaped
 from occupancy.storage.documents import Fields
@@ -19,8 +20,9 @@ class Trace:
     """What a learner saw: `states`, `actions` and `losses`, with one row an episode and one column a step.
 
     `learner` is one of ours, built as the log's author meant theirs to be; only its settings are taken.
-    `iterates` or `policies`, of shape (T, S, A), are what their code computed before each episode.
-    All are copied.
+    `iterates` or `policies` are what their code computed before each episode, in the shape (T, S, A) or, by layer,
+    (T, H, width, A), where narrower layers are padded at the end. `states` may be numbered overall or within their
+    layers. The trace holds copies, numbered overall.
     """
 
     def __init__(
@@ -43,11 +45,15 @@ class Trace:
             indices(name, values, self.losses.shape, Fields("trace", {}))
             for name, values in (("states", states), ("actions", actions))
         )
-        shape = (len(self.losses), *layout.shape)
         self.iterates, self.policies = (
-            None if values is None else np.array(shaped(name, values, shape), np.float64, order="C", copy=copies)
+            None if values is None else _tables(name, values, len(self.losses), layout, copies)
             for name, values in (("iterates", iterates), ("policies", policies))
         )
+        # The numbering under which fewer states lie outside their layers. If both fit, it is that of the tables.
+        first, widths = layout.offsets[:-1], np.array(layout.widths)
+        within, overall = (((own < 0) | (own >= widths)).sum() for own in (self.states, self.states - first))
+        if within < overall or (within == overall and 4 in (np.ndim(iterates), np.ndim(policies))):
+            self.states += first
 
     def checked(self, layout: Layout) -> "Trace":
         """The same trace, if its logs still fit one another. They may have been edited."""
@@ -66,6 +72,15 @@ class Trace:
             name: getattr(self, name) for name in ("start", "states", "actions", "losses", "iterates", "policies")
         }
         return self.description | {name: array for name, array in arrays.items() if array is not None}
+
+
+def _tables(name: str, values: Any, count: int, layout: Layout, copies: bool | None) -> Any:
+    """`count` tables over all states, from those or from tables by layer."""
+    array, widths = as_array(name, values), np.array(layout.widths)
+    if array.ndim == 4:
+        is_state = np.arange(widths.max()) < widths[:, None]
+        array = shaped(name, array, (count, *is_state.shape, layout.n_actions))[:, is_state]
+    return np.array(shaped(name, array, (count, *layout.shape)), np.float64, order="C", copy=copies)
 
 
 def decode_trace(fields: Fields, given: dict[str, Any]) -> Trace:

@@ -19,15 +19,25 @@ _CLOSER = 3.0
 _SUDDEN = 100.0
 _WINDOW = 8
 _FAR = 1e3
+# The loosest tolerances at which a fit still means something, and the tighter shares of them that are tried first.
+_LOOSEST = {"tol": 0.25, "atol": 0.05}
+_SHARES = (1 / 64, 1 / 8, 1.0)
+# An entry this near to 0 or 1 is taken for that, as a linear program's solver leaves it.
+_AT_A_VERTEX = 1e-4
 
 
 class Cause(NamedTuple):
-    """A mistake with which a learner agrees with a log's first `episodes`. `value` is the fitted one, if it has one."""
+    """A mistake with which a learner agrees with a log's first `episodes`, at the tolerances `tol` and `atol`.
+
+    `value` is the fitted one, if the mistake has one.
+    """
 
     name: str
     message: str
     value: float | None
     episodes: int
+    tol: float
+    atol: float
 
     def __str__(self) -> str:
         return self.message
@@ -40,7 +50,60 @@ class _Fit(NamedTuple):
 
 
 def likely_causes(case: Case, first: int) -> tuple[Cause, ...]:
-    """The mistakes that explain a log whose first `first` episodes agree and whose next does not; the best first."""
+    """The mistakes that explain a log whose first `first` episodes agree and whose next does not; the best first.
+
+    The log's own solves may be inexact too. So if none fits, they are tried at tolerances that the right learner fails.
+    """
+    if causes := _fitting_causes(case, first) or _missing_regulariser(case, first):
+        return causes
+    for name, loosest in _LOOSEST.items():
+        needed = needed_tolerances(Follower(case, case.build()), name, first + Mistake._field_defaults["span"])
+        for size in min(needed.max(initial=0) / _CLOSER, loosest) * np.array(_SHARES):
+            looser = case._replace(**{name: size})
+            if size > getattr(case, name) and (causes := _fitting_causes(looser, int((needed > size).argmax()), name)):
+                return causes
+    return ()
+
+
+def needed_tolerances(follower: Follower, name: str, episodes: int) -> Vector:
+    """For each of the first episodes, the least `name`, "tol" or "atol", at which the log agrees with the follower."""
+    needed = []
+    with contextlib.suppress(*BREAKDOWNS):
+        for _ in range(min(episodes, len(follower.losses))):
+            needed.append(follower.needed(name))
+            follower.advance()
+    return np.array(needed)
+
+
+def rounded_up(tolerance: float) -> float:
+    """To two digits, with room for another machine's rounding."""
+    return float(f"{1.06 * tolerance:.2g}")
+
+
+def _missing_regulariser(case: Case, first: int) -> tuple[Cause, ...]:
+    """Without one the objective is linear, and its minimiser is a vertex of the polytope unless losses are tied."""
+    right, (name, log) = Follower(case, case.build()), next(iter(case.logs.items()))
+
+    def is_vertex(x: Any) -> Any:
+        is_sure = (x.sum(axis=-1) - x.max(axis=-1) <= _AT_A_VERTEX * x.max(axis=(-2, -1))[..., None]).all(axis=-1)
+        is_binary = (np.minimum(np.abs(x), np.abs(x - 1)) <= _AT_A_VERTEX).all(axis=(-2, -1))
+        return (is_sure | is_binary) & (x.max(axis=(-2, -1)) > _AT_A_VERTEX)
+
+    for _ in range(first):
+        right.advance()
+    with np.errstate(invalid="ignore"):
+        count = int(is_vertex(log).sum())
+    if not right.learner.has_iterates or 2 * count <= len(log) or is_vertex(right.expected()[name]):
+        return ()
+    words = (
+        f"the regulariser is missing, or has no effect: in {count:,} of {len(log):,} episodes every action has all the "
+        "mass or none, as in the solution of a linear program"
+    )
+    return (Cause("regulariser missing", words, None, count, case.tol, case.atol),)
+
+
+def _fitting_causes(case: Case, first: int, loosened: str | None = None) -> tuple[Cause, ...]:
+    """Those that fit at the case's tolerances. The one that was `loosened` is reported as tight as each allows."""
     inquiry, ranked = _Inquiry(case, first), list[tuple[Any, ...]]()
     if inquiry.length <= first:
         return ()
@@ -53,6 +116,9 @@ def likely_causes(case: Case, first: int) -> tuple[Cause, ...]:
             end, fit = inquiry.end(mistake), inquiry.fit(mistake)
             if fit.reach >= min(end, first + _CONVINCING) and inquiry.right_excess(fit.reach) > _CLOSER * fit.excess:
                 cause = inquiry.cause(mistake, fit)
+                if loosened:
+                    needed = needed_tolerances(mistake.plant(*fit.values), loosened, fit.reach).max()
+                    cause = cause._replace(**{loosened: rounded_up(needed)})  # type: ignore[arg-type]
                 ranked.append(
                     (fit.reach < end, -fit.reach * (fit.reach < end), round(fit.excess, 2), len(ranked), cause)
                 )
@@ -113,7 +179,7 @@ class _Inquiry:
             edges = np.concatenate([[-np.inf], np.unique(self._turning_points(mistake, fit.reach - 1)[1]), [np.inf]])
             place = np.searchsorted(edges, fit.values[0])
             words += f" (any value from {edges[place - 1]:.3g} to {edges[place]:.3g} fits)"
-        return Cause(mistake.name, words, value, fit.reach)
+        return Cause(mistake.name, words, value, fit.reach, self.case.tol, self.case.atol)
 
     def _trial(self, mistake: Mistake, values: tuple[float, ...]) -> _Fit:
         reach, largest = 0, 0.0

@@ -73,6 +73,15 @@ class Follower:
         """How far the log is from `expected`, in units of the distance that is allowed."""
         return max(self.case.excess(self.logged(name), table).max() for name, table in self.expected().items())
 
+    def needed(self, name: str) -> float:
+        """The least `name`, "tol" or "atol", at which the log agrees with `expected`, with the other as it is."""
+        case, needed = self.case, 0.0
+        for logged, table in ((self.logged(key), table) for key, table in self.expected().items()):
+            beyond = _distance(logged, table) - (case.atol if name == "tol" else case.tol * table)
+            with np.errstate(over="ignore"):
+                needed = max(needed, (beyond / (np.maximum(table, _TINY) if name == "tol" else 1)).max())
+        return float(needed)
+
     def adopt(self) -> None:
         """Take on the coming episode's logged iterate, or the occupancy of its logged policy."""
         learner, name = self.learner, next(iter(self._logs), None)

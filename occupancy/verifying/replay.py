@@ -10,12 +10,14 @@ from occupancy.errors import flag, real
 from occupancy.storage.documents import Fields
 from occupancy.storage.trace import Trace, reference_learner
 from occupancy.verifying.blind_spots import ANY_UPDATE, APART, LOSSES, BlindSpots, other_settings
-from occupancy.verifying.causes import Cause, likely_causes
+from occupancy.verifying.causes import Cause, likely_causes, needed_tolerances, rounded_up
 from occupancy.verifying.following import BREAKDOWNS, Case, Follower, relative_errors
 
 AGREES, DISAGREES, INCONCLUSIVE = "agrees", "disagrees", "inconclusive"
 # Below this, a difference between two solves may be rounding.
 _NOISE = 1e-11
+# Up to this relative error, an inexact solver is a likely reason for a disagreement.
+_INEXACT = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,9 +97,7 @@ def _verify_episodes(case: Case, learner: Any, diagnose: bool) -> Verdict:
                     f"but should be {expected[entry]:.9g} (relative error {errors[entry]:.2g})"
                 )
                 verdict = Verdict(DISAGREES, message, learner, float(errors[entry]), episode, *entry)
-                return (
-                    _with_causes(verdict, likely_causes(case, episode - 1), len(trace.losses)) if diagnose else verdict
-                )
+                return _with_causes(verdict, case, episode - 1) if diagnose else verdict
             largest = max(largest, float(errors[expected > 0].max()))
         policy = learner.policy()
         try:
@@ -151,14 +151,21 @@ def _advice(case: Case, learner: Any, part: str, gap: float) -> str:
     )
 
 
-def _with_causes(verdict: Verdict, causes: tuple[Cause, ...], count: int) -> Verdict:
-    lines = [
-        f"{'also possible' if rank else 'likely cause'}: {cause}. That explains "
-        f"{'all' if cause.episodes == count else 'the first'} {cause.episodes:,} episodes."
-        for rank, cause in enumerate(causes)
-    ]
-    message = "\n".join([verdict.message, *(lines or ["none of the usual mistakes explains the log"])])
-    return replace(verdict, message=message, causes=causes)
+def _with_causes(verdict: Verdict, case: Case, first: int) -> Verdict:
+    causes, count, lines = likely_causes(case, first), len(case.trace.losses), [verdict.message]
+    for rank, cause in enumerate(causes):
+        extent = f"{'all' if cause.episodes == count else 'the first'} {cause.episodes:,} episodes"
+        if (cause.tol, cause.atol) != (case.tol, case.atol):
+            extent += f", but only at tol={cause.tol:g}{f', atol={cause.atol:g}' * bool(cause.atol)}"
+            extent += ", so the log's own solves are inexact too, or it has a second mistake"
+        explains = f" That explains {extent}." * (cause.name != "regulariser missing")
+        lines.append(f"{'also possible' if rank else 'likely cause'}: {cause}.{explains}")
+    if not causes:
+        lines.append("none of the usual mistakes explains the log")
+        needed = needed_tolerances(Follower(case, case.build()), "tol", count)
+        if len(needed) == count and needed.max() < _INEXACT:
+            lines.append(f"No entry is off by more than tol={rounded_up(needed.max()):g}, as with an inexact solver.")
+    return replace(verdict, message="\n".join(lines), causes=causes)
 
 
 def _verify_steps(case: Case, learner: ContinuingLearner) -> Verdict:
