@@ -149,7 +149,7 @@ def test_files_as_matlab_writes_them(tmp_path):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"version": 3}, "version 3.*upgrade"),
+        ({"version": 4}, "version 4.*upgrade"),
         ({"format": "other"}, "unknown format"),
         ({"intial": [1]}, "did you mean 'initial'"),
         ({"eta": "fast"}, "eta must be"),

@@ -13,7 +13,7 @@ import numpy as np
 from occupancy.errors import TooLargeError, one_of
 from occupancy.files import FilePath, atomic_write
 
-VERSION = 2
+VERSION = 3
 MAX_JSON_BYTES, MAX_NPZ_BYTES = 1_000_000_000, 8_000_000_000
 _SPELLINGS = {math.inf: "Infinity", -math.inf: "-Infinity"}
 

@@ -39,7 +39,11 @@ def _from_version_1(document: Fields) -> dict[str, Any]:
     return upgraded
 
 
-UPGRADES = {1: _from_version_1}
+def _from_version_2(document: Fields) -> dict[str, Any]:
+    return document
+
+
+UPGRADES = {1: _from_version_1, 2: _from_version_2}
 
 
 def migrated(document: Fields, version: int) -> Fields:

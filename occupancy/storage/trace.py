@@ -6,14 +6,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from occupancy.errors import whole
+from occupancy.errors import flag, whole
 from occupancy.mdp.inputs import as_array
 from occupancy.mdp.layout import Layout
 from occupancy.storage.arrays import indices, shaped
 from occupancy.storage.documents import Fields
 from occupancy.storage.learners import decode_learner, encode_learner
 
-TRACE_FIELDS = ("model", "learner", "states", "actions", "losses", "iterates", "policies", "index_base", "start")
+_LOGS = ("start", "states", "actions", "losses", "iterates", "policies")
+TRACE_FIELDS = ("model", "learner", *_LOGS, "index_base", "earlier_rule")
 
 
 class Trace:
@@ -23,7 +24,11 @@ class Trace:
     `iterates` or `policies` are what their code computed before each episode, in the shape (T, S, A) or, by layer,
     (T, H, width, A), where narrower layers are padded at the end. `states` may be numbered overall or within their
     layers. The trace holds copies, numbered overall.
+
+    `earlier_rule` says that an earlier release wrote the log, with a practical learner whose rule has since changed.
     """
+
+    earlier_rule = False
 
     def __init__(
         self,
@@ -68,10 +73,8 @@ class Trace:
 
     def fields(self) -> dict[str, Any]:
         """The trace as a document."""
-        arrays = {
-            name: getattr(self, name) for name in ("start", "states", "actions", "losses", "iterates", "policies")
-        }
-        return self.description | {name: array for name, array in arrays.items() if array is not None}
+        logs = {name: getattr(self, name) for name in _LOGS} | {"earlier_rule": self.earlier_rule or None}
+        return self.description | {name: log for name, log in logs.items() if log is not None}
 
 
 def _tables(name: str, values: Any, count: int, layout: Layout, copies: bool | None) -> Any:
@@ -90,7 +93,9 @@ def decode_trace(fields: Fields, given: dict[str, Any]) -> Trace:
         indices(name, fields[name], (-1, learner.layout.horizon), fields) for name in ("states", "actions")
     )
     logged = (fields.get("iterates"), fields.get("policies"), fields.get("start", 0))
-    return Trace(learner, states, actions, fields["losses"], *logged)
+    trace = Trace(learner, states, actions, fields["losses"], *logged)
+    trace.earlier_rule = flag("earlier_rule", fields.get("earlier_rule", False))
+    return trace
 
 
 def reference_learner(fields: Fields, given: dict[str, Any]) -> Any:

@@ -13,7 +13,7 @@ from occupancy.algorithms.state import Computed, State
 from occupancy.errors import SolverError, one_of, real
 from occupancy.jit import Table
 from occupancy.polytope.polytope import Polytope
-from occupancy.polytope.problem import Problem
+from occupancy.polytope.problem import Problem, Solution
 from occupancy.regularisers.separable import Regulariser
 from occupancy.solvers.leader import Leader
 from occupancy.solvers.solve import CompiledSolver, Solver
@@ -54,6 +54,11 @@ class FTRLLearner(EpisodicLearner):
         """The (S, A) occupancy for the coming episode."""
         self.prepare()
         return self.core.x.copy()
+
+    @property
+    def solution(self) -> Solution:
+        """The whole solution of `problem`, with q and the multipliers."""
+        return self._leader.solution
 
     @property
     def polytope(self) -> Polytope:
