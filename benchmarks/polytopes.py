@@ -13,15 +13,16 @@ from timing import main, table, timed
 # isort: split
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
+from speed import om, standard
 
 import occupancy as oc
 from occupancy.benchmarking.families import STANDARD_SIZES
-from occupancy.benchmarking.nonlinear import Dual
+from occupancy.benchmarking.nonlinear import Dual, Primal
 from occupancy.benchmarking.variants import VARIANTS, Variant, random_chain
 from occupancy.solvers.conic import clarabel_solver
 from occupancy.solvers.conic_form import formulate
 
-SEED, ALPHA, SIZES = 7001, 1.45, STANDARD_SIZES[1:3]
+SEED, SIZES = 7001, STANDARD_SIZES[1:3]
 
 
 def clarabel_seconds(problem):
@@ -139,57 +140,57 @@ def large():
         table("Discount 0.99, sparse and large", header, pool.map(_solve_large, [100_000]))
 
 
-def fatrop(episodes=100_000, stops=10, stretch=40):
+def _against_fatrop(size, episodes=100_000, stops=10, stretch=40):
     """At each stop in a run of HT-FTRL-OM, all solve the next episodes' problems. fatrop's time is its own call."""
+    env = standard(size, SEED)
+    learner, times, errors = om(env), [], []
+    oc.run(learner, env, 1, SEED, progress=False)
+    peer = Dual(learner.problem)
+    for _ in range(stops):
+        count, problems, of_peer = episodes // stops - stretch, [], []
+        episode = timed(oc.run, learner, env, count, SEED, progress=False)[0] / count
+        for _ in range(stretch):
+            problems.append(learner.problem)
+            oc.run(learner, env, 1, SEED, progress=False)
+        for problem in problems:
+            x = peer(problem)
+            of_peer.append(timed(peer.call)[0])  # the same call again, with its code and data in the caches
+        errors.append(oc.certify(problems[-1], x).relative_error)
+        leader = oc.Leader(problems[0].polytope, problems[0].regulariser)
+        losses = np.diff([problem.loss for problem in problems], axis=0, prepend=0)
+        steps = [(loss, problem.eta) for loss, problem in zip(losses, problems, strict=True)]
+        replay(leader, steps[:5])
+        step, x = timed(replay, leader, steps[5:])
+        check(problems[-1], x)
+        warm_solve, solution = timed(solve_in_turn, problems[1:], oc.solve(problems[0]))
+        check(problems[-1], solution)
+        cold_solve = timed(list, map(oc.solve, problems[1:]))[0]
+        times.append((np.mean(of_peer[1:]), episode, step / (stretch - 5), cold_solve / warm_solve))
+    theirs, episode, step, gain = np.mean(times, axis=0)
+    return size, 1e6 * theirs, max(errors), 1e6 * episode, theirs / episode, 1e6 * step, theirs / step, gain
 
-    def row(size):
-        env = oc.make("random", size[0], oc.Pareto(ALPHA + 0.2, 0.2), width=size[1], actions=size[2], seed=SEED)
-        learner, times, errors = oc.HTFTRLOM(env.mdp, ALPHA, env.sigma(ALPHA)), [], []
-        oc.run(learner, env, 1, SEED, progress=False)
-        peer = Dual(learner.problem)
-        for _ in range(stops):
-            count, problems, of_peer = episodes // stops - stretch, [], []
-            episode = timed(oc.run, learner, env, count, SEED, progress=False)[0] / count
-            for _ in range(stretch):
-                problems.append(learner.problem)
-                oc.run(learner, env, 1, SEED, progress=False)
-            for problem in problems:
-                x = peer(problem)
-                of_peer.append(peer.seconds)
-            errors.append(oc.certify(problems[-1], x).relative_error)
-            leader = oc.Leader(problems[0].polytope, problems[0].regulariser)
-            losses = np.diff([problem.loss for problem in problems], axis=0, prepend=0)
-            steps = [(loss, problem.eta) for loss, problem in zip(losses, problems, strict=True)]
-            replay(leader, steps[:5])
-            step, x = timed(replay, leader, steps[5:])
-            check(problems[-1], x)
-            warm_solve, solution = timed(solve_in_turn, problems[1:], oc.solve(problems[0]))
-            check(problems[-1], solution)
-            cold_solve = timed(list, map(oc.solve, problems[1:]))[0]
-            times.append((np.mean(of_peer[1:]), episode, step / (stretch - 5), cold_solve / warm_solve))
-        peer_seconds, episode, step, gain = np.mean(times, axis=0)
-        return (
-            size,
-            1e3 * peer_seconds,
-            max(errors),
-            1e6 * episode,
-            peer_seconds / episode,
-            1e6 * step,
-            peer_seconds / step,
-            gain,
-        )
 
-    header = (
-        "H, width, A",
-        "fatrop, ms",
-        "its error",
-        "episode, us",
-        "ratio",
-        "Leader, us",
-        "ratio",
-        "cold / warm solve",
-    )
-    table("Against warm, compiled fatrop", header, map(row, STANDARD_SIZES[:3]))
+def fatrop():
+    """Each size has a new process: in a used one, fatrop can be four times slower."""
+    header = ("H, width, A", "fatrop, us", "its error", "episode, us", "ratio", "Leader, us", "ratio", "cold / warm")
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
+        table("Against warm fatrop, generated whole as C", header, pool.map(_against_fatrop, STANDARD_SIZES[:3]))
+
+
+def ipopt():
+    """Ipopt on the primal form, along the problems of a run."""
+
+    def row(name):
+        problems, found = Variant(name)(SEED, 8), []
+        peer = Primal(problems[0])
+        for problem in problems:
+            answer = peer(problem)
+            found.append((peer.iterations, 1e3 * peer.own_seconds, oc.certify(problem, answer).relative_error))
+        iterations, ms, error = np.median(found[1:], axis=0)
+        return name, found[0][0], iterations, ms, error
+
+    header = ("family", "cold iterations", "warm iterations", "warm, ms", "its error")
+    table("Ipopt at size (5, 8, 4)", header, map(row, VARIANTS))
 
 
 def solve_in_turn(problems, solution):
@@ -199,4 +200,4 @@ def solve_in_turn(problems, solution):
 
 
 if __name__ == "__main__":
-    main([cold, warm, discounted, large, fatrop])
+    main([cold, warm, discounted, large, fatrop, ipopt])

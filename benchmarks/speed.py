@@ -21,6 +21,8 @@ from occupancy.jit.lanes import LANES, exp2, load, log2, store
 from occupancy.solvers.conic import clarabel_solver, formulate
 
 ALPHA, SEED, EPISODES = 1.45, 4001, 100_000
+# Told sigma, a learner follows the fixed schedule and solves in every episode. These constants keep figures comparable.
+CONSTANTS = {"C": 8.0, "beta": 2.0}
 
 
 def standard(size, seed=SEED):
@@ -28,11 +30,11 @@ def standard(size, seed=SEED):
 
 
 def om(env):
-    return oc.HTFTRLOM(env.mdp, ALPHA, env.sigma(ALPHA))
+    return oc.HTFTRLOM(env.mdp, ALPHA, env.sigma(ALPHA), **CONSTANTS)
 
 
 def uob(env):
-    return oc.HTFTRLUOB(env.mdp.layout, ALPHA, env.sigma(ALPHA))
+    return oc.HTFTRLUOB(env.mdp.layout, ALPHA, env.sigma(ALPHA), **CONSTANTS)
 
 
 def play(learner, env, episodes):

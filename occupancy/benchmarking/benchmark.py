@@ -108,6 +108,9 @@ def benchmark(
     a callable for problems on that polytope. A family is a name, a size such as "10x20x4" or "box-10x20x4", or a
     function of (seed, count) that returns consecutive problems. `bound_solvers` are timed on `upper_occupancy`.
 
+    A peer is charged for its own call alone, and "newton" for all of `solve`. A callable is charged for all of its
+    call, unless it sets its attribute `own_seconds`.
+
     Each row takes up to `problems` solves, and starts no more after `seconds`. A solver that raises, crashes
     or needs more than `timeout` seconds for a row gets that as its result.
     """
@@ -149,6 +152,8 @@ def benchmark(
                         Row(name, family, mode, layout.layout.available.size, samples, worker.first_seconds, memory)
                     )
                     bar.update()
+                    if solver == "fatrop":  # in a process that has solved other sizes, it can be four times slower
+                        worker.close()
             finally:
                 worker.close()
     return BenchmarkResult(rows)

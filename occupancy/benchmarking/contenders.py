@@ -1,9 +1,11 @@
 """Solvers as the benchmark drives them, each with what it can prepare once taken out of its solves.
 
-A contender is a function of a problem that returns another, which solves problems on the same polytope.
+A contender is a function of a problem that returns another, which solves problems on the same polytope. A peer
+sets that one's `own_seconds` to the time of the solver alone, so that it is not charged for our code around it.
 """
 
 import functools
+import time
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -33,9 +35,11 @@ def _clarabel(first: Any, accepted: tuple[str, ...] = ("Solved",), **options: An
     solver = clarabel_solver(program, max_threads=1, presolve_enable=False, **options)
 
     def step(problem: Any) -> Any:
+        cost, began = clarabel_cost(program, linear_cost(problem, program.free)), time.perf_counter()
         if problem is not first:
-            solver.update(q=clarabel_cost(program, linear_cost(problem, program.free)))
+            solver.update(q=cost)
         result = solver.solve()
+        vars(step)["own_seconds"] = time.perf_counter() - began
         if str(result.status) not in accepted:
             raise SolverError(f"Clarabel stopped with {result.status}")
         return solution_from(problem, program, result.x[: len(program.cost)])
@@ -51,9 +55,12 @@ def _through_cvxpy(first: Any, solver: str, **options: Any) -> Step:
     model, z = cvxpy_model(program, cost, power_cones=solver != "ECOS")
 
     def step(problem: Any) -> Any:
-        cost.value = linear_cost(problem, program.free)
+        cost.value, began = linear_cost(problem, program.free), time.perf_counter()
         with warnings.catch_warnings(action="ignore"):
             model.solve(solver=solver, warm_start=True, **options)
+        # With Clarabel, which is a peer by itself too, it is CVXPY that is timed.
+        whole = time.perf_counter() - began
+        vars(step)["own_seconds"] = whole if solver == "CLARABEL" else model.solver_stats.solve_time
         if model.status != cp.OPTIMAL:
             raise SolverError(f"{solver} stopped with {model.status}")
         return solution_from(problem, program, z.value)

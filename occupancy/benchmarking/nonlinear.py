@@ -1,13 +1,15 @@
 """fatrop and Ipopt, through CasADi, each given the form of the problem that it solves fastest.
 
 Over a known layered model with one built-in term, that is the dual. It is an optimal control problem without
-inequalities, whose state is a layer's values and whose control is the next layer's. Its derivatives are written out and
-compiled, and each solve starts from the last one's masses. Ipopt takes any other problem in its primal form.
+inequalities, whose state is a layer's values and whose control is the next layer's. Its derivatives are written out, the
+whole solver is generated as C, and each solve starts from the last one's masses. Ipopt takes any other problem in its
+primal form, and starts from the last one's multipliers too.
 """
 
 import functools
 import os
 import shutil
+import subprocess
 import tempfile
 import time
 from typing import Any
@@ -23,6 +25,9 @@ _TOLERANCE, _MOST_ITERATIONS = 1e-11, 300
 # A C compiler needs about a minute for this many operations.
 _MOST_COMPILED = 200_000
 _IPOPT = {"print_level": 0, "sb": "yes", "tol": _TOLERANCE, "max_iter": _MOST_ITERATIONS, "jac_c_constant": "yes"}
+_QUIET = {"print_time": False, "show_eval_warnings": False, "calc_lam_p": False}
+# Generated code reports no status, so an answer counts as solved if its flows balance this well.
+_BALANCED = 1e-6
 
 
 def _casadi() -> Any:
@@ -43,7 +48,7 @@ def _dual_terms(kind: str, slack: Any, k: Any, library: Any) -> tuple[Any, Any, 
 
 
 @functools.cache
-def _stage(kind: str, width: int, n_actions: int, following: int, pattern: bytes, compiled: bool) -> list[Any]:
+def _stage(kind: str, width: int, n_actions: int, following: int, pattern: bytes) -> list[Any]:
     """One layer's objective, gradient and Hessian in its values and the next layer's. Like layers share them."""
     ca = _casadi()
     rows, columns = np.frombuffer(pattern, np.int64).reshape(2, -1).tolist()
@@ -58,18 +63,24 @@ def _stage(kind: str, width: int, n_actions: int, following: int, pattern: bytes
         "gradient": [ca.sum1(terms), -moves.T @ x],
         "hessian": [-moves.T @ x, hessian],
     }
-    functions = [ca.Function(name, [values, first, k, probabilities], own) for name, own in outputs.items()]
-    if not compiled or functions[-1].n_instructions() > _MOST_COMPILED:
-        return functions
+    return [ca.Function(name, [values, first, k, probabilities], own, {"cse": True}) for name, own in outputs.items()]
+
+
+def _compiled(solver: Any, plugin: str) -> Any:
+    """The whole solver as C. With only its stages compiled, CasADi's interpreter takes half of a small solve."""
+    ca = _casadi()
     if shutil.which("gcc") is None:
         raise SolverError("it needs gcc; without one, use fatrop-interpreted")
+    home, generator = os.path.dirname(ca.__file__), ca.CodeGenerator("dual.c")
+    generator.add(solver)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        generator = ca.CodeGenerator("stage.c")
-        for function in functions:
-            generator.add(function)
-        options = {"flags": ["-O1", "-march=native"], "directory": folder + os.sep, "cleanup": False}
-        library = ca.Importer(generator.generate(folder + os.sep), "shell", options)
-        return [ca.external(function.name(), library) for function in functions]
+        source, library = generator.generate(folder + os.sep), os.path.join(folder, "dual.so")
+        paths = [f"-I{home}/include", f"-I{home}/include/blasfeo/include", f"-L{home}", f"-Wl,-rpath,{home}"]
+        linked = ["-lfatrop", "-lblasfeo"] if plugin == "fatrop" else ["-lipopt"]
+        command = ["gcc", "-O2", "-march=native", "-fPIC", "-shared", source, "-o", library, *paths, *linked, "-lm"]
+        if (done := subprocess.run(command, capture_output=True, text=True)).returncode:
+            raise SolverError(f"gcc failed: {done.stderr}")
+        return ca.external(solver.name(), library)
 
 
 def has_staged_dual(problem: Problem) -> bool:
@@ -80,14 +91,14 @@ def has_staged_dual(problem: Problem) -> bool:
 
 
 class Dual:
-    """Solves problems on one polytope. `seconds` is the processor time of the last call to the solver alone."""
+    """Solves problems on one polytope. `own_seconds` is the time of the last call to the solver alone."""
 
     def __init__(self, first: Problem, plugin: str = "fatrop", compiled: bool = True) -> None:
         if not has_staged_dual(first):
             raise SolverError("it needs a known layered model, one rate, one built-in term and no budgets")
         polytope, ca = first.polytope, _casadi()
         self.term, offsets, n_actions = first.regulariser.terms()[0], polytope.layout.offsets, polytope.shape[1]
-        self.k = 1 / (1 - self.term.power)
+        self.k, self.flows = 1 / (1 - self.term.power), polytope.matrices()
         self.states = [
             np.flatnonzero(own) + at
             for own, at in zip(np.split(polytope.reachable, offsets[1:-1]), offsets, strict=False)
@@ -96,7 +107,7 @@ class Dual:
         for layer, table in reversed(list(enumerate(polytope.mdp.transitions))):
             here, following = (self.states[each] - offsets[each] for each in (layer, layer + 1))
             self.tables.insert(0, table[(here[:, None] * n_actions + np.arange(n_actions)).ravel()][:, following])
-        self.levels, self.seconds = np.full(polytope.shape[0], 1 + np.log(polytope.layout.widths[0] * n_actions)), 0.0
+        self.levels = np.full(polytope.shape[0], 1 + np.log(polytope.layout.widths[0] * n_actions))
         self.solver = self._build(ca, plugin, compiled, polytope.layout.initial[self.states[0]], n_actions)
         self.slack, self.found = np.zeros(self.solver.nnz_in("p")), np.zeros(self.solver.nnz_out("x"))
         self.buffer, self.call = self.solver.buffer()  # spares the solver Python's conversions
@@ -123,7 +134,8 @@ class Dual:
         for layer, table in enumerate(self.tables):
             entries = table.tocsc().tocoo()
             pattern = np.array([entries.row, entries.col], np.int64).tobytes()
-            functions = _stage(self.term.kind, widths[layer], n_actions, widths[layer + 1], pattern, compiled)
+            functions = _stage(self.term.kind, widths[layer], n_actions, widths[layer + 1], pattern)
+            compiled &= functions[-1].n_instructions() <= _MOST_COMPILED
             stages.append([function.call([own[layer], slacks[layer], self.k, entries.data]) for function in functions])
         # A stage's state is the control of the stage before it.
         ends, source = sizes.cumsum(), np.pad(initial, (0, z.numel() - len(initial)))
@@ -156,11 +168,10 @@ class Dual:
             "nlp_jac_g": ca.Function("nlp_jac_g", [z, slack], [gaps, ca.MX(links)]),
             "nlp_hess_l": ca.Function("nlp_hess_l", [z, slack, weight, multipliers], second),
         }
-        quiet = {"print_time": False, "show_eval_warnings": False, "calc_lam_p": False}
         program = {"x": z, "p": slack, "f": objective, "g": gaps}
-        return ca.nlpsol(
-            "dual", plugin, program, options | quiet | {"cache": written_out, "equality": [True] * len(states)}
-        )
+        options |= _QUIET | {"cache": written_out, "equality": [True] * len(states)}
+        solver = ca.nlpsol("dual", plugin, program, options)
+        return _compiled(solver, plugin) if compiled else solver
 
     def __call__(self, problem: Problem) -> Any:
         support, kind = problem.polytope.support, self.term.kind
@@ -171,16 +182,17 @@ class Dual:
             values = costs.min(axis=1) - self.levels[states]
             slack[states] = np.minimum(costs - values[:, None], 1e100)
         self.slack[:] = slack[problem.polytope.reachable].ravel()
-        began = time.process_time()
+        began = time.perf_counter()
         self.call()
-        self.seconds, statistics = time.process_time() - began, self.buffer.stats()
-        if not statistics["success"]:
-            raise SolverError(f"it stopped with the status {statistics['return_status']}")
+        self.own_seconds = time.perf_counter() - began
         changes = np.split(self.found[self.places], np.cumsum([*map(len, self.states)]))
         for layer, (states, table) in enumerate(zip(self.states, self.tables, strict=True)):
             slack[states] += (table @ changes[layer + 1]).reshape(len(states), -1) - changes[layer][:, None]
-        self.levels, self.iterations = slack.min(axis=1), statistics["iter_count"]
-        return np.where(support, _dual_terms(kind, np.where(support, slack, 1.0), self.k, np)[1], 0.0)
+        x = np.where(support, _dual_terms(kind, np.where(support, slack, 1.0), self.k, np)[1], 0.0)
+        if not np.abs(self.flows.equalities @ x.ravel() - self.flows.totals).max() < _BALANCED:
+            raise SolverError("it stopped before the flows balanced")
+        self.levels = slack.min(axis=1)
+        return x
 
 
 class Primal:
@@ -201,18 +213,28 @@ class Primal:
             objective += ca.dot(ca.DM(weights), terms)
         rows = times(sparse.vstack([program.equalities, program.inequalities]))
         settings = _IPOPT | {"bound_relax_factor": 0, "mu_strategy": "adaptive", "jac_d_constant": "yes"}
-        options = {"ipopt": settings, "print_time": False, "show_eval_warnings": False, "calc_lam_p": False}
-        self.solver = ca.nlpsol("primal", "ipopt", {"x": z, "p": cost, "f": objective, "g": ca.densify(rows)}, options)
-        self.start = np.full(size, 1 / size)
+        # Without these, Ipopt moves a given start back into the interior and forgets its multipliers.
+        pushes = ("bound_push", "bound_frac", "slack_bound_push", "slack_bound_frac", "mult_bound_push")
+        warm = {f"warm_start_{name}": _TOLERANCE for name in pushes} | {"warm_start_init_point": "yes"}
+        nlp = {"x": z, "p": cost, "f": objective, "g": ca.densify(rows)}
+        self.cold, self.warm = (
+            ca.nlpsol("primal", "ipopt", nlp, _QUIET | {"ipopt": settings | own}) for own in ({}, warm)
+        )
+        self.start: dict[str, Any] = {}
 
     def __call__(self, problem: Problem) -> Any:
-        program = self.program
+        program, solver = self.program, self.warm if self.start else self.cold
         least = np.append(program.totals, np.full(len(program.limits), -np.inf))
         most, cost = np.append(program.totals, program.limits), linear_cost(problem, program.free)
-        self.start = self.solver(x0=self.start, p=cost, lbx=0, lbg=least, ubg=most)["x"].full().ravel()
-        if not self.solver.stats()["success"]:
-            raise SolverError(f"Ipopt stopped with {self.solver.stats()['return_status']}")
-        return solution_from(problem, program, self.start)
+        given = {"x0": np.full(len(cost), 1 / len(cost)), "p": cost, "lbx": 0, "lbg": least, "ubg": most} | self.start
+        given = {name: _casadi().DM(value) for name, value in given.items()}
+        began = time.perf_counter()
+        found = solver(**given)
+        self.own_seconds, self.iterations = time.perf_counter() - began, solver.stats()["iter_count"]
+        if not solver.stats()["success"]:
+            raise SolverError(f"Ipopt stopped with {solver.stats()['return_status']}")
+        self.start = {f"{name}0": found[name] for name in ("x", "lam_x", "lam_g")}
+        return solution_from(problem, program, found["x"].full().ravel())
 
 
 def ipopt(first: Problem) -> Any:
