@@ -16,7 +16,7 @@ from scipy.linalg import cho_factor, cho_solve
 from speed import om, standard
 
 import occupancy as oc
-from occupancy.benchmarking.families import STANDARD_SIZES
+from occupancy.benchmarking.families import STANDARD_SIZES, family_named
 from occupancy.benchmarking.nonlinear import Dual, Primal
 from occupancy.benchmarking.variants import VARIANTS, Variant, random_chain
 from occupancy.solvers.conic import clarabel_solver
@@ -181,7 +181,7 @@ def ipopt():
     """Ipopt on the primal form, along the problems of a run."""
 
     def row(name):
-        problems, found = Variant(name)(SEED, 8), []
+        problems, found = family_named(name)(SEED, 8), []
         peer = Primal(problems[0])
         for problem in problems:
             answer = peer(problem)
@@ -190,7 +190,7 @@ def ipopt():
         return name, found[0][0], iterations, ms, error
 
     header = ("family", "cold iterations", "warm iterations", "warm, ms", "its error")
-    table("Ipopt at size (5, 8, 4)", header, map(row, VARIANTS))
+    table("Ipopt at size (5, 8, 4)", header, map(row, ("dense", "late", *VARIANTS)))
 
 
 def solve_in_turn(problems, solution):

@@ -13,6 +13,7 @@ import occupancy as oc
 from occupancy.benchmarking.contenders import CONTENDERS
 from occupancy.benchmarking.families import family_named
 from occupancy.benchmarking.measure import measure_solver
+from occupancy.benchmarking.nonlinear import Primal
 from occupancy.benchmarking.variants import VARIANTS
 
 
@@ -85,3 +86,19 @@ def test_the_nonlinear_peers_reach_a_known_solution(solver, regulariser):
         assert CONTENDERS[solver](known.problem)(known.problem) == pytest.approx(known.x, rel=1e-7, abs=1e-10)
     with pytest.raises(oc.SolverError, match="needs a known layered model"):
         CONTENDERS["fatrop"](backwards_problem(0, "box").problem)
+
+
+def test_a_solver_is_charged_for_its_own_time_alone():
+    def wrapped(problem):
+        wrapped.own_seconds = 123.0
+        return oc.solve(problem)
+
+    assert [sample.seconds for sample in measure_solver(wrapped, family_named("2x2x2")(0, 2), False, 60)] == [123.0] * 2
+
+
+def test_ipopt_starts_from_its_last_multipliers():
+    pytest.importorskip("casadi")
+    problem = family_named("3x3x2")(0, 1)[0]
+    peer = Primal(problem)
+    assert peer(problem).x == pytest.approx(peer(problem).x)
+    assert peer.iterations <= 1

@@ -89,3 +89,12 @@ def test_a_log_by_layer_is_read(widths, tmp_path):
         assert oc.verify(trace).ok
     within[7, 2] = 9
     assert "episode 8 is impossible" in str(oc.verify(oc.Trace(paper(mdp), within, log.actions, log.losses, x)))
+
+
+def test_a_log_of_a_rule_that_has_changed_is_not_replayed():
+    env = oc.make("random", 3, NOISE)
+    trace = oc.run(oc.HTFTRLOM(env.mdp), env, 20, record="iterates").trace
+    trace.earlier_rule = True
+    verdict = oc.verify(trace)
+    assert verdict.status == "inconclusive"
+    assert "has changed" in str(verdict)

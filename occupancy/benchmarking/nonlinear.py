@@ -1,9 +1,9 @@
 """fatrop and Ipopt, through CasADi, each given the form of the problem that it solves fastest.
 
 Over a known layered model with one built-in term, that is the dual. It is an optimal control problem without
-inequalities, whose state is a layer's values and whose control is the next layer's. Its derivatives are written out, the
-whole solver is generated as C, and each solve starts from the last one's masses. Ipopt takes any other problem in its
-primal form, and starts from the last one's multipliers too.
+inequalities, whose state is a layer's values and whose control is the next layer's. Its derivatives are written out,
+the whole solver is generated as C, and each solve starts from the last one's masses. Ipopt takes any other problem in
+its primal form, and starts from the last one's multipliers too.
 """
 
 import functools
@@ -212,7 +212,12 @@ class Primal:
             terms = -(at**power) if kind == "power" else at * ca.log(at / base) if kind == "entropy" else -ca.log(at)
             objective += ca.dot(ca.DM(weights), terms)
         rows = times(sparse.vstack([program.equalities, program.inequalities]))
-        settings = _IPOPT | {"bound_relax_factor": 0, "mu_strategy": "adaptive", "jac_d_constant": "yes"}
+        settings = _IPOPT | {
+            "bound_relax_factor": 0,
+            "mu_strategy": "adaptive",
+            "mu_min": 1e-14,
+            "jac_d_constant": "yes",
+        }
         # Without these, Ipopt moves a given start back into the interior and forgets its multipliers.
         pushes = ("bound_push", "bound_frac", "slack_bound_push", "slack_bound_frac", "mult_bound_push")
         warm = {f"warm_start_{name}": _TOLERANCE for name in pushes} | {"warm_start_init_point": "yes"}

@@ -92,11 +92,14 @@ class Follower:
             if name == "x":
                 learner.replace_iterate(table)
                 return
+            x = learner.x
+            if not np.allclose(learner.policy() * x.sum(axis=1, keepdims=True), x, atol=_TINY):
+                return  # it mixes x with exploration, so its policy does not give x
             policy = learner.layout.policy_of(np.maximum(table, 0) * learner.layout.available)
             if learner.polytope.is_known:
                 learner.replace_iterate(learner.polytope.mdp.occupancy(policy))
             else:  # over a set a policy leaves the states' masses open, so they stay ours
-                learner.replace_iterate(learner.x.sum(axis=1, keepdims=True) * policy)
+                learner.replace_iterate(x.sum(axis=1, keepdims=True) * policy)
 
     def update(self) -> None:
         """Learn from the coming episode."""

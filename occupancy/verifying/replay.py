@@ -69,6 +69,12 @@ def verify(trace: Trace, tol: float = 1e-6, atol: float = 0.0, *, diagnose: bool
         return reference_learner(Fields("trace", trace.description), settings | changes)
 
     learner = build()
+    if trace.earlier_rule:
+        message = (
+            f"inconclusive: an earlier release wrote this log, and the rule of the practical {learner.name} has "
+            "changed since. Verify it with the release that wrote it."
+        )
+        return Verdict(INCONCLUSIVE, message, learner)
     case = Case(trace.checked(learner.layout), tol, atol, build)
     if learner.settings.get("information") == "full":
         raise ValueError("a trace holds only the losses at the visited pairs, so full information cannot be replayed")
