@@ -1,13 +1,16 @@
+import itertools
+import struct
 import tracemalloc
 
 import numpy as np
 import pytest
 from chains import random_chain
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import io, sparse
 
 import occupancy as oc
+from occupancy.cli.parameters import assignments
 from occupancy.environments.importers import transition_tables
 
 HEADER = "idstatefrom,idaction,idstateto,probability,reward\n"
@@ -33,7 +36,7 @@ def read(tmp_path):
         TABLE.replace(",", "\t"),
         TABLE.replace(",", " , "),
         "A machine\n\n" + TABLE.replace("\n", ",,\n") + ",,,,,,\n\n# the end\n",
-        TABLE.replace("idstatefrom", '"State"').replace("idstateto", "Next State").replace("1,2,2", "1.0,2,02"),
+        TABLE.replace("idstatefrom", '"State"').replace("idstateto", "Next State").replace("1,2,2", "1.0,2,2e+00"),
         TABLE.replace("0.25", "1/4").replace("0.75", "75%").replace("-", "\N{MINUS SIGN}"),
         TABLE.replace("1,2,2,0.75,2\n", "1,2,2,0.5,2\n") + "1,2,2,0.25,2\n2,2,2,0,9\n",
         ",cost,probability,next_state,action,state\n0,0,1,1,2,2\n1,-2,.75,2,2,1\n2,1.5,.25,1,2,1\n3,-5,1,1,1,1",
@@ -89,7 +92,7 @@ def test_rounded_probabilities_are_renormalised(read, shares):
         (TABLE.replace("-1.5", '"1,500"'), "line 3 has the reward '1,500'.*thousands"),
         (HEADER.replace(",", ";") + "0;0;0;1;1.500", "thousands or decimals"),
         (TABLE.replace("2,2,1", "2,,1"), "line 5: idaction is empty"),
-        (HEADER + "low,a,Low,1,0", "'low' is also spelled 'Low'"),
+        (HEADER + "low,a,Low,1,0", "line 2: 'Low' could be another spelling of the state 'low'"),
         (TABLE.encode("utf-16"), "not UTF-8"),
     ],
 )
@@ -176,3 +179,118 @@ def test_doubtful_array_files_are_refused(tmp_path):
     for name, message in messages.items():
         with pytest.raises(ValueError, match=f"{name}: .*{message}"):
             oc.read_model(tmp_path / name)
+
+
+def ring(*labels, delimiter=","):
+    """Each state leads to the next, and its reward is its place."""
+    rows = [
+        (f'"{a}"', "0", f'"{b}"', "1", str(at)) for at, (a, b) in enumerate(itertools.pairwise(labels + labels[:1]))
+    ]
+    return HEADER.replace(",", delimiter) + "".join(delimiter.join(row) + "\n" for row in rows)
+
+
+@pytest.mark.parametrize("delimiter", ",;")
+@pytest.mark.parametrize(
+    "labels",
+    [
+        ("1", "1,000", "10,000"),
+        ("1", "1.000", "10.000"),
+        ("1,000", "2,000"),
+        ("1,0", "1,1", "10,1", "10,10"),
+        ("1.0", "1.1", "1.10"),
+        ("01", "1", "001"),
+        ("007", "010"),
+        ("1e3", "1E3", "1000"),
+        ("#1", "#2", "%"),
+        ("1" * 19, "1" * 18 + "2"),
+    ],
+)
+def test_ids_stay_as_typed(read, tmp_path, labels, delimiter):
+    env = read(ring(*labels, delimiter=delimiter), start=labels[-1])
+    oc.write_model(env, tmp_path / "out.csv")
+    for each in (env, oc.read_model(tmp_path / "out.csv", start=labels[-1])):
+        assert each.ids.states.tolist() == list(labels)
+        assert np.array_equal(each.mdp.transitions.toarray(), np.roll(np.eye(len(labels)), 1, axis=1))
+        assert each.mdp.initial[-1] == 1
+
+
+@given(st.lists(st.text("01,.e+-#", min_size=1, max_size=5), min_size=1, max_size=4, unique=True))
+@settings(max_examples=300)
+def test_two_labels_never_become_one_state_in_silence(tmp_path_factory, labels):
+    (path := tmp_path_factory.getbasetemp() / "ring.csv").write_text(ring(*labels))
+    try:
+        outcome = oc.read_model(path).mdp.n_states
+    except ValueError as error:
+        outcome = str(error)
+    assert outcome == len(labels) or "line" in outcome
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ("1,a,01,1,0", "line 2: '01' could be another spelling of the state '1' on line 2"),
+        ("1,a,1,1,0\n01,b,1,1,0", "line 3: '01' .* state '1' on line 2"),
+        ('1000,a,1,1,0\n1,a,"1,000",1,0', "line 3: '1,000' .* state '1000' on line 2"),
+        ("1,a,1.000,1,0", "'1.000' .* state '1'"),
+        ("1,a,1.0,.5,0\n1,a,1.1,.5,0", "'1.0' .* state '1'"),
+        ("0,1,1,1,0\n1,01,0,1,0", "line 3: '01' .* action '1' on line 2"),
+        ("low,a,low,1,0\nLow,b,low,1,0", "line 3: 'Low' .* state 'low'"),
+        ("1,1,1,1,0\n#1,1,1,1,-50", "line 3: '#1' could start a comment or be an id"),
+        ("1,1,1,1,0\n1,2,NA,1,0", "line 3: the next state is missing"),
+    ],
+)
+def test_ids_with_two_readings_are_refused_with_their_line(read, rows, message):
+    with pytest.raises(ValueError, match=message):
+        read(HEADER + rows)
+
+
+@pytest.mark.parametrize("row", ["# 1,1,2,1,-50", "% 1,1,2,1,-50", "// 1,1,2,1,-50", "# a, b, c, d, e, f"])
+def test_a_row_that_is_commented_out_is_skipped(read, row):
+    assert read(TABLE + row).fingerprint == read(TABLE).fingerprint
+    assert read("," + HEADER + "0,1,1,1,1,5\n#1,1,2,1,1,7").mean_loss.tolist() == [[-5]]
+
+
+@pytest.mark.parametrize(("share", "count"), [("16.67%", 6), ("14.3%", 7), ("9.09 %", 11), ('"33,33%"', 3)])
+def test_rounded_percentages_are_renormalised(read, share, count):
+    env = read(HEADER + "".join(f"0,0,{state},{share},0\n" for state in range(count)))
+    np.testing.assert_allclose(env.mdp.transitions.toarray()[0], 1 / count, rtol=1e-15)
+
+
+@pytest.mark.parametrize("options", [{}, {"comments": ""}, {"comments": "#"}, {"fmt": "%.3f"}, {"fmt": "%8.2f"}])
+@pytest.mark.parametrize("delimiter", ", \t")
+def test_a_table_from_savetxt(read, tmp_path, delimiter, options):
+    rows, header = np.loadtxt(TABLE.splitlines()[1:], delimiter=","), HEADER.strip().replace(",", delimiter)
+    np.savetxt(tmp_path / "m.txt", rows, delimiter=delimiter, header=header, **options)
+    env = oc.read_model(tmp_path / "m.txt")
+    assert (env.ids.states.tolist(), env.fingerprint) == ([1, 2], read(TABLE).fingerprint)
+
+
+def test_a_matlab_file_with_sparse_vectors_or_with_objects(tmp_path):
+    arrays = {"P": np.full((3, 3, 2), 1 / 3), "R": np.zeros((3, 2))}
+    vectors = {"initial": sparse.csc_array([[0], [1.0], [0]]), "discount": sparse.csc_array([[0.5]])}
+    io.savemat(path := tmp_path / "m.mat", arrays | vectors)
+    assert (oc.read_model(path).mdp.initial.tolist(), oc.read_model(path).discount) == ([0, 1, 0], 0.5)
+    io.savemat(path, arrays | {"R": {"field": 1.0}})
+    with pytest.raises(ValueError, match="variable 'R' is a MATLAB object, a struct"):
+        oc.read_model(path)
+
+    def element(kind, content):
+        return struct.pack("<II", kind, len(content)) + content + bytes(-len(content) % 8)
+
+    def flags(matlab_class):
+        return element(6, struct.pack("<II", matlab_class, 0))
+
+    # As MATLAB saves a table: class 17, which has three names and a handle, and no dimensions.
+    handle = element(14, flags(13) + element(5, struct.pack("<ii", 1, 1)) + element(1, b"") + element(6, bytes(4)))
+    io.savemat(path, arrays)
+    names = b"".join(element(1, name) for name in (b"results", b"MCOS", b"table"))
+    path.write_bytes(path.read_bytes() + element(14, flags(17) + names + handle))
+    with pytest.raises(ValueError, match="variable 'results' is a MATLAB object"):
+        oc.read_model(path)
+
+
+def test_an_id_on_the_command_line_stays_as_typed(tmp_path):
+    (tmp_path / "m.csv").write_text(ring("1", "01", "1.1", "1.10"))
+    options = assignments(None, None, ("start=01", "goal=1.10", "discount=0.5"))
+    env = oc.read_model(tmp_path / "m.csv", **options)
+    assert (env.mdp.initial.argmax(), env.goal.tolist(), env.discount) == (1, [3], 0.5)

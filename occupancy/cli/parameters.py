@@ -16,7 +16,9 @@ def assignments(context: click.Context, option: click.Parameter, texts: tuple[st
     for text in texts:
         if "=" not in text:
             raise click.BadParameter(f"expected NAME=VALUE, not {text!r}")
-    return {name.strip(): typed(value.strip()) for name, value in (text.split("=", 1) for text in texts)}
+    pairs = ([side.strip() for side in text.split("=", 1)] for text in texts)
+    # A state's id stays as typed: 01 and 1.10 may be labels.
+    return {name: value if name in ("start", "goal") and value[:1] != "[" else typed(value) for name, value in pairs}
 
 
 def _in_existing_folder(context: click.Context, option: click.Parameter, path: Path | None) -> Path | None:

@@ -15,6 +15,7 @@ from occupancy.mdp.inputs import SUM_TOLERANCE, as_array
 MAX_BYTES = 2**31
 # For each order of the axes, its name in messages and the transposition that makes it (A, S, S).
 _LAYOUTS = {"ssa": ("(S, S, A)", (2, 0, 1)), "ass": ("(A, S, S)", (0, 1, 2)), "sas": ("(S, A, S)", (1, 0, 2))}
+_NOT_NUMBERS = ("struct", "object", "opaque", "function", "char")
 _NAMES = {"p": "P", "r": "R", "discount": "discount", "gamma": "discount", "beta": "discount", "initial": "initial"}
 
 
@@ -41,15 +42,21 @@ def read_arrays(path: FilePath, is_matlab: bool, layout: str | None) -> Arrays:
         order = _only_layout(P) if layout is None else one_of("layout", layout, tuple(_LAYOUTS))
         P = _actions_first("P", P, order)
     if not isinstance(R, list):
-        R = R.toarray() if sparse.issparse(R) else R
+        R = _dense("R", R)
         R = _actions_first("R", R, order) if R.ndim == 3 else R.ravel() if 1 in R.shape else R
         R = R[None] if R.ndim == 1 and P[0].shape[0] == 1 < R.size else R
     discount, initial = (
-        as_array(name, found[name]).ravel() if name in found else None for name in ("discount", "initial")
+        _dense(name, found[name]).ravel() if name in found else None for name in ("discount", "initial")
     )
     if discount is not None and discount.size != 1:
         raise ValueError(f"discount must be one number, not {discount.size}")
     return Arrays(P, R, None if discount is None else float(discount[0]), initial)
+
+
+def _dense(name: str, value: Any) -> Any:
+    array = as_array(name, value)
+    _check_bytes(8 * math.prod(array.shape))
+    return array.toarray() if sparse.issparse(array) else array
 
 
 def _check_bytes(size: int) -> None:
@@ -74,14 +81,34 @@ def _load_mat(file: Any) -> dict[str, Any]:
     from scipy import io
 
     try:
-        sizes = [8 * math.prod(shape) for _, shape, kind in io.whosmat(file) if kind != "sparse"]
-        contents = io.loadmat(file) if sum(sizes) <= MAX_BYTES else {}
+        variables = _variables(file)
+        size = sum(8 * math.prod(shape) for _, shape, kind in variables if kind != "sparse")
+        objects = [name for name, _, kind in variables if kind in _NOT_NUMBERS]
+        contents = io.loadmat(file, spmatrix=False) if size <= MAX_BYTES and not objects else {}
     except NotImplementedError:
         raise ValueError("it is a MATLAB 7.3 file; write it with save(file, 'P', 'R', '-v7')") from None
     except (io.matlab.MatReadError, ValueError, TypeError, OSError, IndexError, zlib.error) as error:
         raise ValueError(f"it is not a whole MATLAB file (in Octave, save with '-v7'): {error}") from None
-    _check_bytes(sum(sizes))
+    if objects:
+        raise ValueError(
+            f"the variable {objects[0]!r} is a MATLAB object, a struct or text; save only the numeric arrays P and R, "
+            "and perhaps discount and initial"
+        )
+    _check_bytes(size)
     return {name: value for name, value in contents.items() if not name.startswith("__")}
+
+
+def _variables(file: Any) -> list[tuple[str, tuple[int, ...], str]]:
+    """The name, the shape and the class of each variable in a MATLAB file."""
+    from scipy import io
+
+    try:
+        return io.whosmat(file)
+    except TypeError:  # a table, a string or any other classdef object has no shape
+        for name, variable in io.matlab.varmats_from_mat(file):
+            if isinstance(value := io.loadmat(variable, spmatrix=False).get(name), io.matlab.MatlabOpaque):
+                return [(value[0][0].decode() if name == "None" else name, (), "opaque")]  # None, before SciPy 1.18
+        raise
 
 
 def _by_name(contents: dict[str, Any]) -> dict[str, Any]:

@@ -30,17 +30,17 @@ class Header(NamedTuple):
 
 
 def _plain(name: str) -> str:
-    return re.sub(r"[\s_.-]", "", name.casefold())
+    return re.sub(r"^[#%]|[\s_.-]", "", name.casefold())
 
 
 def find_header(file: TextIO) -> Header:
     """Read up to and including the first line that names most of the columns."""
     for line, text in enumerate(itertools.islice(file, _LINES_SEARCHED), 1):
-        for delimiter in ",;\t|":
-            names = [
-                name.strip() for name in next(csv.reader([text[:10_000]], delimiter=delimiter, skipinitialspace=True))
-            ]
-            if len({_ROLES.get(_plain(name)) for name in names} - {None}) >= 3:
+        text = text[:10_000].removeprefix("# ")  # as NumPy's savetxt writes it
+        for delimiter in ",;\t| ":
+            names = [name.strip() for name in next(csv.reader([text], delimiter=delimiter, skipinitialspace=True), [])]
+            known = len({_ROLES.get(_plain(name)) for name in names} - {None})
+            if known >= 3 and (delimiter != " " or known == len(text.split())):  # a title may have such words
                 return _header(line, delimiter, names)
     raise ValueError(f"it has no header that names the columns {_WANTED}")
 

@@ -10,6 +10,7 @@ from occupancy.environments.environment import Environment
 from occupancy.environments.importers.array_files import read_arrays
 from occupancy.environments.importers.headers import COLUMNS
 from occupancy.environments.importers.sources import indices_of, start_distribution
+from occupancy.environments.importers.table_ids import COMMENT
 from occupancy.environments.importers.toolboxes import toolbox_model
 from occupancy.environments.importers.transition_tables import read_table
 from occupancy.environments.noise import Noise
@@ -96,6 +97,7 @@ def write_model(env: Environment, path: FilePath) -> None:
             ~np.isin(state, np.intersect1d(env.goal, listing.successor[listing.successor != state]))
         )
     state, action = np.divmod(listing.pair, env.mdp.n_actions)
-    names = (ids.states[state], ids.actions[action], ids.states[listing.successor])
+    states = np.array([f"'{each}" if COMMENT.match(str(each)) else each for each in ids.states.tolist()], object)
+    names = (states[state], ids.actions[action], states[listing.successor])
     columns = [column.tolist() for column in (*names, listing.probability, 0.0 - listing.loss)]
     write_csv(path, [dict(zip(COLUMNS, row, strict=True)) for row in zip(*columns, strict=True)])

@@ -4,14 +4,15 @@ import csv
 import itertools
 import os
 import re
-import unicodedata
 from collections.abc import Iterator
+from decimal import Decimal
 from fractions import Fraction
-from typing import Any, NamedTuple, TextIO
+from typing import Any, TextIO
 
 import numpy as np
 
 from occupancy.environments.importers.headers import Header, find_header
+from occupancy.environments.importers.table_ids import COMMENT, Labels
 from occupancy.environments.outcomes import Listing
 from occupancy.errors import TooLargeError
 from occupancy.files import FilePath
@@ -22,25 +23,16 @@ from occupancy.mdp.layout import Ids, check_size
 MAX_ROWS = 10_000_000
 MAX_BYTES = 2**30
 _ROWS_AT_ONCE = 250  # so few that the garbage collector seldom sees them
-_WHOLE = re.compile(r"[-+]?\d{1,18}(?=([.,]0*)?$)", re.ASCII)
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[,.]\d{3}")
-_ESCAPED = re.compile(r"^'(?=\s*[-=+@])")  # how text that looks like a formula is written
 
 
-class Transitions(NamedTuple):
-    """The entries of a file, and its names for the states and the actions."""
-
-    listing: Listing
-    ids: Ids
-
-
-def read_table(path: FilePath) -> Transitions:
-    """The transitions in a CSV file, with rewards negated and rounded rows renormalised."""
+def read_table(path: FilePath) -> tuple[Listing, Ids]:
+    """The transitions in a CSV file, with rewards negated and rounded rows renormalised, and the file's ids."""
     _check_length(path)
     try:
         with open(path, encoding="utf-8-sig", newline="") as file:
             header = find_header(file)
-            states, actions, numerals = _Labels("state"), _Labels("action"), _Numerals(header.delimiter)
+            states, actions, numerals = Labels("state"), Labels("action"), _Numerals(header.delimiter)
             readers: list[Any] = [states.codes, actions.codes, states.codes, numerals.values, numerals.values]
             parts = [
                 [
@@ -58,12 +50,16 @@ def read_table(path: FilePath) -> Transitions:
     wrong = (probability < 0) | (probability > 1 + SUM_TOLERANCE)
     if wrong.any():
         raise ValueError(f"line {lines[wrong.argmax()]}: the probability is {probability[wrong.argmax()]:g}")
-    (state_ids, state_index), (action_ids, action_index) = states.numbered(state), actions.numbered(action)
+    if 0 in header.order[:3]:  # the first cell of a row holds an id
+        labels = actions if header.order[1] == 0 else states
+        labels.refuse_comments(successor if header.order[0] == 0 else successor[:0])
+    state_ids, state_index = states.numbered(state, action, "." in numerals.is_decimal)
+    action_ids, action_index = actions.numbered(action, state, "." in numerals.is_decimal)
     check_size(len(state_ids), len(action_ids))
     pair = state_index[state] * len(action_ids) + action_index[action]
     listing = Listing(pair, state_index[successor], probability, 0.0 - amount if header.is_reward else amount)
     ids = Ids(state_ids, action_ids)
-    return Transitions(_renormalised(listing, ids, lines), ids)
+    return _renormalised(listing, ids, lines), ids
 
 
 def _check_length(path: FilePath) -> None:
@@ -86,7 +82,7 @@ def _batches(file: TextIO, header: Header) -> Iterator[tuple[Indices, list[tuple
         lines, rows, before = [], [], reader.line_num
         try:
             for row in itertools.islice(reader, _ROWS_AT_ONCE):
-                is_plain = len(row) == width and row[first] and row[0][:1] != "#" and not unnamed
+                is_plain = len(row) == width and row[first] and row[0][:1] not in "#%/" and not unnamed
                 if is_plain or (row := _tidied(row, header, unnamed, header.line + reader.line_num)):
                     rows.append(row)
                     lines.append(reader.line_num)
@@ -101,57 +97,17 @@ def _batches(file: TextIO, header: Header) -> Iterator[tuple[Indices, list[tuple
 def _tidied(row: list[str], header: Header, unnamed: list[int], line: int) -> list[str]:
     """A row with one cell for each column, or nothing for a blank line or a comment."""
     width, filled = len(header.names), [at for at, cell in enumerate(row) if cell.strip()]
-    if not filled or (row[0].startswith("#") and len(filled) < len(header.order)):
+    if not filled:
         return []
+    if mark := COMMENT.match(row[0]):
+        is_spaced = row[0][mark.end() :][:1].isspace() or (header.delimiter == " " and mark[0] == row[0])
+        if is_spaced or len(filled) < len(header.order) or 0 not in header.order[:3]:
+            return []
     if len(row) <= max(header.order) or filled[-1] >= width or set(filled) & set(unnamed):
         raise ValueError(
             f"line {line} fills {len(filled)} of its cells, but the header names {len(header.order)} columns"
         )
     return (row + [""] * width)[:width]
-
-
-class _Labels:
-    """The ids of states, or of actions, as they are met."""
-
-    def __init__(self, kind: str) -> None:
-        self.kind, self.code = kind, dict[str, int]()
-
-    def codes(self, cells: tuple[str, ...], lines: Indices, column: str) -> Indices:
-        code = self.code
-        for cell in dict.fromkeys(cells):
-            if cell not in code:
-                if not cell.strip():
-                    raise ValueError(f"line {lines[cells.index(cell)]}: {column} is empty")
-                code[cell] = len(code)
-        return np.fromiter(map(code.__getitem__, cells), np.int64, len(cells))
-
-    def numbered(self, defining: Indices) -> tuple[Any, Indices]:
-        """The ids, and each code's index among them. Numbers are sorted; text keeps the order of `defining`."""
-        texts = [cell.strip() for cell in self.code]
-        matches = [_WHOLE.match(text) for text in texts]
-        if all(matches):
-            return np.unique([int(match[0]) for match in matches if match], return_inverse=True)
-        texts = [
-            str(int(match[0])) if match and match[0] != text else unicodedata.normalize("NFC", _ESCAPED.sub("", text))
-            for text, match in zip(texts, matches, strict=True)
-        ]
-        defined = dict.fromkeys(texts[code] for code in dict.fromkeys(defining.tolist()))
-        self._refuse_slips(texts, defined)
-        index = {text: position for position, text in enumerate(defined | dict.fromkeys(texts))}
-        return np.array(list(index), object), np.array([index[text] for text in texts])
-
-    def _refuse_slips(self, texts: list[str], defined: dict[str, None]) -> None:
-        """A state without rows ends the episode, so a slip in a successor's name would change the model."""
-        folded = {_folded(text): text for text in defined}
-        for text in texts:
-            if text not in defined and _folded(text) in folded:
-                raise ValueError(f"the {self.kind} {folded[_folded(text)]!r} is also spelled {text!r}")
-            if text not in defined and text.upper() in ("NA", "N/A", "#N/A", "NAN", "NULL"):
-                raise ValueError(f"a next state is missing: it reads {text!r}")
-
-
-def _folded(text: str) -> str:
-    return unicodedata.normalize("NFKC", text).casefold().strip(".*\0")
 
 
 class _Numerals:
@@ -194,7 +150,7 @@ def _number(cell: str) -> float:
     text = cell.strip().replace(",", ".").replace("\N{MINUS SIGN}", "-")
     try:
         if text.endswith("%"):
-            return float(text[:-1]) / 100
+            return float(Decimal(text[:-1]) / 100)  # to the bit as if it were written without %
         return float(Fraction(text)) if "/" in text else float(text)
     except (ValueError, ArithmeticError):
         return np.nan
