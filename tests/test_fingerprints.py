@@ -2,6 +2,7 @@ import copy
 import functools
 import os
 import pickle
+import re
 import subprocess
 import sys
 
@@ -57,7 +58,7 @@ def even(n):
     return n == 0 or not even(n - 1) or 109
 
 class Base(abc.ABC):
-    limit = 110
+    limit: int = 110
 
     @property
     def size(self):
@@ -139,7 +140,7 @@ def test_things_that_look_alike_differ():
             np.sin,
             np.cos,
         ),
-        *(functools.partial(max, 1), functools.partial(max, 2), [1].count, [2].count),
+        *(functools.partial(max, 1), functools.partial(max, 2), [1].count, [2].count, re.compile("a"), re.compile("b")),
         *(np.random.default_rng(0), np.random.default_rng(1), np.random.default_rng(0).random),
         *(oc.Pareto(1.7, 0.2), oc.Pareto(1.7, 0.3), oc.StudentT(1.7, 0.2), oc.Tsallis(1.5), 2 * oc.Tsallis(1.5)),
     ]

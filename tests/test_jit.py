@@ -218,3 +218,9 @@ def test_a_method_under_njit_is_checked_too():
 
     with pytest.raises(IndexError):
         ask(Jitted(table=np.zeros(1)), 5)
+
+
+def test_a_disabled_jit_is_named_as_the_cause():
+    program, variables = "import occupancy as oc; oc.Gaussian().sample(1)", os.environ | {"NUMBA_DISABLE_JIT": "1"}
+    done = subprocess.run([sys.executable, "-c", program], env=variables, capture_output=True, text=True)
+    assert "NUMBA_DISABLE_JIT is set" in done.stderr

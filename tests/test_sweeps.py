@@ -1,4 +1,5 @@
 import csv
+import dataclasses
 import os
 import signal
 import socket
@@ -13,6 +14,10 @@ import pandas as pd
 import pytest
 
 import occupancy as oc
+from occupancy.algorithms import registry
+from occupancy.running.named_learners import build_learner, takes_budgets
+from occupancy.storage.checkpoints import encode_checkpoint
+from occupancy.sweeps import runs
 from occupancy.sweeps.planning import plan
 from occupancy.sweeps.pools import Processes
 
@@ -91,11 +96,11 @@ def kill(process):
 
 def test_results_equal_single_runs_and_load_into_pandas(files):
     outcome, env = oc.load_sweep(files / "short"), oc.make("random", noise=oc.Pareto(1.7, 0.2))
-    runs = outcome.results["random (regime=stochastic)"]["HT-FTRL-OM (practical)"]
+    seeds = outcome.results["random (regime=stochastic)"]["HT-FTRL-OM (practical)"]
     alone = oc.run(oc.HTFTRLOM(env.mdp), env, 300, seed=2)
-    assert runs[2].regret.tolist() == alone.regret.tolist()
-    assert len({each.regret[-1] for each in runs}) == 4
-    assert runs[2].settings["versions"]["occupancy"] == oc.__version__
+    assert seeds[2].regret.tolist() == alone.regret.tolist()
+    assert len({each.regret[-1] for each in seeds}) == 4
+    assert seeds[2].settings["versions"]["occupancy"] == oc.__version__
     table, frame = pd.read_csv(files / "short" / "summary.csv"), outcome.to_pandas()
     assert table.regret.tolist() == pytest.approx(frame[frame.time == 300].regret.tolist())
     assert len(table) == 24
@@ -259,15 +264,68 @@ def test_the_example_sweeps_are_valid(path):
     assert len({job.identity for job in jobs}) == len(jobs) > 1
 
 
-def test_the_violation_of_budgets_reaches_the_tables_across_the_pieces_of_a_run(tmp_path):
-    def limited():  # wide enough that a run comes in several pieces
+def test_the_violation_of_budgets_reaches_the_tables_across_the_pieces_of_a_run(tmp_path, caplog):
+    def limited():
         env = oc.Environment(oc.LayeredMDP([], n_actions=2000), [[0.0] + [1.0] * 1999])
         return env.subject_to([1 - env.mean_loss], [0.25])
 
     def greedy(layout):
-        return types.SimpleNamespace(policy=lambda: np.eye(1, 2000), update=lambda *trajectory: None)
+        parts = {"policy": lambda: np.eye(1, 2000), "update": lambda *trajectory: None}
+        return types.SimpleNamespace(**parts, state=dict, restore=lambda state: None)
 
     spec = {"episodes": 16_000, "environments": [{"name": limited}], "learners": [{"name": greedy}]}
     frame = oc.sweep(spec, tmp_path, 1).to_pandas()
     assert frame.violation.tolist() == pytest.approx((0.75 * frame.time).tolist())
     assert pd.read_csv(tmp_path / "summary.csv").violation.tolist() == pytest.approx([12_000])
+    assert "is not told the budgets" in caplog.text
+
+
+def with_a_budget():
+    env = oc.Environment(oc.LayeredMDP([], n_actions=2), [[0.0, 1.0]], oc.Gaussian(0.1))
+    return env.subject_to([[[1, 0]]], [0.25])
+
+
+@pytest.mark.parametrize("name", registry.names("episodes"))
+def test_every_learner_keeps_the_budgets_or_is_refused(name):
+    env = with_a_budget()
+    if takes_budgets(name, env):
+        assert oc.run(build_learner(name, env, 50, {}), env, 50).violation[-1] < 1e-6
+    else:
+        with pytest.raises(ValueError, match=f"{name} cannot keep to the environment's budgets"):
+            build_learner(name, env, 50, {})
+
+
+def test_a_learner_that_ignores_the_budgets_says_so(tmp_path):
+    spec = description(ignore_budgets=True) | {"environments": [{"name": with_a_budget}]}
+    spec["learners"].append({"name": "ht-ftrl-om"})
+    blind, told = (learners := oc.sweep(spec, tmp_path, 1).results["with_a_budget"]).values()
+    assert list(learners) == ["HT-FTRL-OM (practical, ignore_budgets=True)", "HT-FTRL-OM (practical)"]
+    assert blind[0].violation[-1] > 1 > 1e-6 > told[0].violation[-1]
+
+
+def test_a_slow_learner_is_checkpointed_by_the_clock(tmp_path, monkeypatch):
+    """The clock is the test's own, and moves by 0.01 s an episode."""
+    saved, clock, play = [], [0.0], runs.run
+
+    def slowly(learner, env, episodes, **options):
+        clock[0] += 0.01 * episodes
+        return dataclasses.replace(play(learner, env, episodes, **options), seconds=0.01 * episodes)
+
+    monkeypatch.setattr(runs, "run", slowly)
+    monkeypatch.setattr(runs, "encode_checkpoint", lambda learner: saved.append(clock[0]) or encode_checkpoint(learner))
+    outcome = oc.sweep(description() | {"seeds": 1, "episodes": 3000}, tmp_path, 1, checkpoint_seconds=1)
+    assert np.diff([0, *saved]) == pytest.approx(1.1, abs=0.11)
+    assert len(saved) > 24
+    (result,), env = outcome.results["random"]["HT-FTRL-OM (practical)"], oc.make("random")
+    whole = oc.run(oc.HTFTRLOM(env.mdp), env, 3000)
+    assert (result.times.tolist(), result.regret.tolist()) == (whole.times.tolist(), whole.regret.tolist())
+
+
+def test_a_sweep_ends_in_silence_and_its_workers_flush_what_they_print(tmp_path):
+    (tmp_path / "own_learner.py").write_text(
+        PLUGIN + "import multiprocessing\nLOCK = multiprocessing.Lock()\nprint('hi')"
+    )
+    (tmp_path / "s.toml").write_text(SWEEP.replace('"psrl", ', ""))
+    command = [sys.executable, "-m", "occupancy", "sweep", "s.toml", "--out", "out", "--jobs", "2"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode, done.stderr, "hi\n" in done.stdout) == (0, "", True)

@@ -1,8 +1,10 @@
 """A sweep's results are those of the code and the data that are there now."""
 
+import contextlib
 import importlib
 import os
 import shutil
+import sqlite3
 import sys
 import types
 from pathlib import Path
@@ -243,3 +245,61 @@ def test_an_edited_model_file_beside_the_sweep_is_a_new_run():
     for regret in (3, 5):
         assert oc.sweep("study/s.toml", "out", 1).results["model.csv"]["First"][0].regret[-1] == regret
         edit("study/model.csv", "3", "5")
+
+
+READERS = """
+import abc, concurrent.futures, glob, os, pathlib, sqlite3, subprocess, typing
+import numpy as np
+
+def in_a_thread():
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        return int(pool.submit(pathlib.Path("data/arm.txt").read_text).result())
+
+WAYS = {
+    "thread": in_a_thread,
+    "glob": lambda: len(glob.glob("data/*.new")),
+    "rglob": lambda: len(list(pathlib.Path("data").rglob("*.new"))),
+    "here": lambda: sum(name.endswith(".new") for name in os.listdir()),
+    "exists": lambda: int(os.path.exists("data/a.new")),
+    "is_file": lambda: 1 - pathlib.Path("data/a.old").is_file(),
+    "sqlite": lambda: sqlite3.connect("data/arms.db").execute("pragma user_version").fetchone()[0],
+    "program": lambda: int(subprocess.check_output(["cat", "data/other.txt"])),
+}
+
+class Choice(typing.NamedTuple):
+    arm: int = 0
+
+class Base(abc.ABC):
+    way: str
+
+class Reader(Base):
+    def __init__(self, way: str):
+        self.choice = Choice(WAYS[way]())
+
+    def policy(self):
+        return np.eye(64)[[self.choice.arm]]
+
+    def update(self, *trajectory):
+        with open("log.txt", "a") as file:
+            file.write(".")
+"""
+
+
+@pytest.mark.parametrize("way", ["thread", "glob", "rglob", "here", "exists", "is_file", "sqlite", "program"])
+def test_what_any_thread_read_listed_or_looked_for_counts(way):
+    def write(arm):
+        for name in ("data/arm.txt", "data/other.txt"):
+            Path(name).write_text(str(arm))
+        with contextlib.closing(sqlite3.connect("data/arms.db")) as database:
+            database.execute(f"pragma user_version = {arm}")
+
+    Path("data").mkdir()
+    for name, text in (("readers.py", READERS), ("log.txt", ""), ("data/a.old", "")):
+        Path(name).write_text(text)
+    write(0)
+    assert regrets("readers:Reader", way=way) == regrets("readers:Reader", way=way) == [0]
+    assert Path("log.txt").read_text() == "."
+    write(1)
+    Path("data/a.old").rename("data/a.new")
+    Path("b.new").touch()
+    assert regrets("readers:Reader", way=way) == [1]

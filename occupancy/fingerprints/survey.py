@@ -1,9 +1,11 @@
 """The walk over a thing and all that it reaches."""
 
 import _thread
+import copyreg
 import functools
 import hashlib
 import importlib.util
+import inspect
 import os
 import sys
 import types
@@ -30,6 +32,7 @@ _CODE_FIELDS = (
 # What Python, or Struct, derives from the rest of a class or a module, or notes about where it stands.
 _DERIVED = frozenset(
     {"__module__", "__doc__", "__firstlineno__", "__slotnames__", "__annotations__", "_abc_impl", "_virtuals"}
+    | {"__annotate__", "__annotate_func__", "__annotations_cache__", "__classdictcell__", "__conditional_annotations__"}
     | {"__builtins__", "__cached__", "__file__", "__loader__", "__path__", "__spec__", "__warningregistry__"}
 )
 _HEAP_TYPE = 1 << 9
@@ -177,13 +180,13 @@ class Survey:
         self._mark("class", kind.__name__)
         if kind.__flags__ & _HEAP_TYPE:
             self.modules.add(kind.__module__)
-            self._add((type(kind), kind.__bases__, repr(vars(kind).get("__annotations__") or {})))
+            self._add((type(kind), kind.__bases__, _annotations(kind)))
             self._add_named("members", _written(vars(kind)))
 
     def _add_function(self, function: types.FunctionType) -> None:
         cells = (_contents(cell) for cell in function.__closure__ or ())
         self._add_all("function", (function.__name__, function.__code__, function.__defaults__, *cells))
-        self._add((function.__kwdefaults__, repr(function.__annotations__)))
+        self._add((function.__kwdefaults__, _annotations(function)))
         self._add_named("attributes", vars(function))
         namespace = function.__globals__
         if is_library(namespace):
@@ -229,6 +232,15 @@ class Survey:
                 self._add(__import__(name, fromlist=members))
 
 
+def _annotations(thing: Any) -> str:
+    """As text. Since Python 3.14 they are evaluated only now, and may name what a type checker alone imports."""
+    try:
+        return repr(inspect.get_annotations(thing))
+    except (NameError, AttributeError, TypeError):
+        lazy = importlib.import_module("annotationlib")
+        return repr(lazy.get_annotations(thing, format=lazy.Format.STRING))
+
+
 def _written(namespace: Mapping[str, Any]) -> dict[str, Any]:
     return {name: member for name, member in namespace.items() if name not in _DERIVED}
 
@@ -272,7 +284,9 @@ def _parts(thing: Any) -> tuple[Any, ...]:
     try:
         recipe = thing.__reduce_ex__(4)
     except TypeError:
-        raise ValueError(f"the contents of a {kind.__name__} cannot be seen") from None
+        if kind not in copyreg.dispatch_table:  # where regular expressions and unions of types have their recipes
+            raise ValueError(f"the contents of a {kind.__name__} cannot be seen") from None
+        recipe = copyreg.dispatch_table[kind](thing)
     if isinstance(recipe, str):  # a name in its module
         if library_name(kind) is None and kind.__flags__ & _HEAP_TYPE:
             return kind, recipe, vars(thing)

@@ -20,14 +20,16 @@ def build_learner(name: Any, env: Environment, rounds: int, options: dict[str, A
     An informed learner is also told the true `loss_range`, the `episodes`, and the true `sigma` for the
     environment's `alpha`. Paper presets, learners that do not adapt and users' classes are informed, and others
     if they have the option `informed`. The options `alpha`, `sigma` and `sigma_factor` tell just that much.
+    A built-in learner that cannot keep the environment's budgets is refused, unless it has `ignore_budgets`.
     """
     factory, entry = _classes(name, env)
-    check_keys(options, factory, ("informed", "alpha", "sigma", "sigma_factor"))
+    check_keys(options, factory, ("informed", "ignore_budgets", "alpha", "sigma", "sigma_factor"))
     options, layout = dict(options), env.mdp.layout
     tails = {key: options.pop(key) for key in ("alpha", "sigma", "sigma_factor") if key in options}
     needs_truth = is_users(name) or options.get("preset") == "paper"
     needs_truth |= any(options.get(key) is False for key in _ADAPTIVITY)
     is_informed = flag("informed", options.pop("informed", needs_truth))
+    has_budgets = not flag("ignore_budgets", options.pop("ignore_budgets", False)) and env.has_budgets
     alpha, factor = tails.get("alpha", alpha), real("sigma_factor", tails.get("sigma_factor", 1.0), above=0)
 
     def sigma() -> float:
@@ -35,15 +37,19 @@ def build_learner(name: Any, env: Environment, rounds: int, options: dict[str, A
         return factor * (real("sigma", tails["sigma"], above=0) if "sigma" in tails else env.sigma(alpha) or 1.0)
 
     known: dict[str, Factory] = {
-        "mdp": lambda: env.polytope if entry.keeps_budgets and env.has_budgets else env.mdp,
-        "polytope": lambda: env.polytope,
+        "mdp": lambda: env.polytope if entry.keeps_budgets and has_budgets else env.mdp,
+        "polytope": lambda: env.polytope if has_budgets or not env.has_budgets else env.polytope.unconstrained,
         "layout": lambda: layout,
         "n_states": lambda: layout.n_states,
         "n_actions": lambda: layout.n_actions,
         "available": lambda: layout.available,
     }
-    if env.has_budgets:
+    if has_budgets:
         known |= {"costs": lambda: env.polytope.costs, "budgets": lambda: env.polytope.budgets}
+        if not is_users(name) and not takes_budgets(name, env):
+            raise ValueError(
+                f"{name} cannot keep to the environment's budgets; to run it without them, set ignore_budgets to true"
+            )
     if is_informed:
         known |= {"loss_range": lambda: env.loss_range, "episodes": lambda: rounds}
     if is_informed or tails:
@@ -55,6 +61,12 @@ def build_learner(name: Any, env: Environment, rounds: int, options: dict[str, A
         options["estimator"] = _estimator(entry.estimator, **told)
     wanted = (known.keys() & inspect.signature(factory).parameters.keys()) - options.keys()
     return call(name, factory, **{key: known[key]() for key in wanted}, **options)
+
+
+def takes_budgets(name: Any, env: Environment) -> bool:
+    """Whether the named learner has a parameter through which to be told the budgets."""
+    factory, entry = _classes(name, env)
+    return entry.keeps_budgets or bool({"polytope", "budgets"} & inspect.signature(factory).parameters.keys())
 
 
 def _classes(name: Any, env: Environment) -> tuple[Factory, Entry]:

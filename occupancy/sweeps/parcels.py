@@ -29,6 +29,7 @@ _at_home: weakref.WeakValueDictionary[str, "Parcel"] = weakref.WeakValueDictiona
 # Defined once for each sweep, so that their kernels are compiled once.
 _structs: weakref.WeakValueDictionary[str, type] = weakref.WeakValueDictionary()
 _MADE_BY_STRUCT = {"_numba_type_", "_fields", "_defaults", "_annotated", "_virtuals", "_size", "_abc_impl"}
+_LAZY_ANNOTATIONS = {"__annotate_func__", "__annotations_cache__", "__classdictcell__"}  # since Python 3.14
 
 
 class CannotTravel(Exception):
@@ -121,7 +122,10 @@ class _Pickler(cloudpickle.Pickler):
 
 
 def _class_body(struct: Any) -> dict[str, Any]:
-    hints, made = get_type_hints(struct, include_extras=True), _MADE_BY_STRUCT | struct._fields.keys()
+    hints, made = (
+        get_type_hints(struct, include_extras=True),
+        _MADE_BY_STRUCT | _LAZY_ANNOTATIONS | struct._fields.keys(),
+    )
     body = {name: member for name, member in vars(struct).items() if name not in made} | struct._defaults
     own_hints = {name: hints[name] for name in inspect.get_annotations(struct)}
     return body | {"__annotations__": own_hints, "__qualname__": struct.__qualname__}

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from occupancy.errors import SolverError
 from occupancy.files import FilePath, naming
 from occupancy.fingerprints import doubt, fingerprint
+from occupancy.running.named_learners import takes_budgets
 from occupancy.sweeps.description import Cell, as_text, expand, labelled, read_sweep, with_libraries
 from occupancy.sweeps.parcels import CannotTravel
 from occupancy.sweeps.pools import Lost, Processes
@@ -28,6 +29,7 @@ class _Built(NamedTuple):
     overrides: dict[str, str]
     contents: str
     failure: str | None = None
+    lacks_budgets: bool = False  # it is the user's own, and has no parameter for the environment's budgets
 
 
 def plan(description: FilePath | Mapping[str, Any], processes: Processes) -> tuple[Project, list[Job]]:
@@ -48,6 +50,11 @@ def plan(description: FilePath | Mapping[str, Any], processes: Processes) -> tup
             labels.add((cell.environment_label, label))
             if obstacle:
                 notices[obstacle] = f"{label} runs in this process, since it cannot be sent to another: {obstacle}"
+            if built.lacks_budgets:
+                notices[label] = (
+                    f"{label} is not told the budgets of {cell.environment_label}, since it has no parameter "
+                    "polytope or budgets; if that is meant, set ignore_budgets to true"
+                )
             if reason := doubt(built.contents):
                 notices[reason] = f"{label} in {cell.environment_label} runs anew in every sweep, since {reason}"
             for seed in seeds:
@@ -83,7 +90,9 @@ def _build(project: Project, cell: Cell, seed: int) -> _Built:
                 env = workspace.environment(cell, seed)
                 parts = [cell.environment.contents, "" if cell.environment.varies_with_seed else env.fingerprint]
             with naming(place := cell.learner_place):
-                agent = workspace.learner(cell, env)
+                agent, settings = workspace.learner(cell, env), cell.learner.parcel.open()
+                is_blind = env.has_budgets and settings.get("ignore_budgets", False)
+                lacks_budgets = env.has_budgets and not is_blind and not takes_budgets(settings["name"], env)
             names = filter(None, (cell.environment.import_name, cell.learner.import_name))
             parts += [cell.learner.contents, *(with_libraries(workspace.survey(name)) for name in names)]
     except SystemExit as error:
@@ -92,9 +101,12 @@ def _build(project: Project, cell: Cell, seed: int) -> _Built:
         if not cell.has_users_code or isinstance(error, CannotTravel | ValueError | SolverError | OSError):
             raise
         raise ValueError(f"{place}: {in_words(error)}") from error
-    overrides = {key: as_text(agent.settings[key]) for key in agent.overrides}
+    overrides = {key: as_text(agent.settings[key]) for key in agent.overrides} | (
+        {"ignore_budgets": "True"} if is_blind else {}
+    )
     contents = next(filter(doubt, parts), None) or fingerprint(project.package, *parts)
-    return _Built(agent.name, agent.preset, overrides, contents + uuid.uuid4().hex * bool(doubt(contents)))
+    contents += uuid.uuid4().hex * bool(doubt(contents))
+    return _Built(agent.name, agent.preset, overrides, contents, lacks_budgets=lacks_budgets)
 
 
 def _learner_label(cell: Cell, built: _Built) -> str:

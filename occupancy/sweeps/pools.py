@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 Work = Callable[[], Any]
 _ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "MKL", "RAYON", "NUMBA")}
+_SECONDS_TO_LEAVE = 5
 
 
 class Lost(NamedTuple):
@@ -30,6 +31,20 @@ def _end_with(parent: int) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
+def _leave_soon() -> None:
+    """A thread that users' code left running must not keep its process from ending."""
+    timer = threading.Timer(_SECONDS_TO_LEAVE, os._exit, (0,))
+    timer.daemon = True
+    timer.start()
+
+
+def _dismiss(process: Any) -> None:
+    """Let an idle process end of itself, so that it flushes its files and gives back its semaphores."""
+    with contextlib.suppress(RuntimeError):  # it has died meanwhile
+        process.submit(_leave_soon)
+    process.shutdown()
+
+
 class Processes(contextlib.ExitStack):
     """Up to `count` new processes, started as they are needed. Each is a pool of its own, so a crash costs one run."""
 
@@ -37,6 +52,12 @@ class Processes(contextlib.ExitStack):
         super().__init__()
         self.count = count
         self._idle: list[Any] = []
+
+    def __exit__(self, *error: Any) -> Any:
+        with concurrent.futures.ThreadPoolExecutor(self.count) as threads:
+            threads.map(_dismiss, self._idle)
+        self._idle = []
+        return super().__exit__(*error)
 
     def carry_out(self, works: Sequence[Work]) -> Iterator[tuple[int, Any]]:
         """The index and the result of each work, as they finish."""

@@ -1,4 +1,8 @@
-"""The files that users' code reads. A stored run is current only while they hold what they held then."""
+"""What users' code learns from the disk. A stored run is current only while it would learn the same.
+
+An input is a file's content, the names in a folder (whose key ends in a separator), or whether a path exists (whose
+key starts with "exists: ").
+"""
 
 import contextlib
 import functools
@@ -6,95 +10,140 @@ import hashlib
 import os
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from occupancy.fingerprints.code import is_installed
+from occupancy.fingerprints.code import is_installed, is_library
 from occupancy.jit.cache import PACKAGE
 
 # In place of a digest, for a file that the code changed after reading it. It matches no file.
 REWRITTEN = "rewritten"
-_MISSING = "missing"
-_watching = threading.local()
+_MISSING, _EXISTS = "missing", "exists: "
+_MACHINERY = (f"{PACKAGE}{os.sep}", "/proc/", "/sys/", "/dev/", "/etc/", "/usr/share/")
+# Tracebacks and Numba quote source lines, the importer has its own account, and metadata is no input.
+_NOT_READERS = ("tokenize", "importlib._bootstrap_external", "zipimport", "importlib.metadata", "importlib_metadata")
+_PATH_HELPERS = ("os", "genericpath", "posixpath", "ntpath", "pathlib", "glob")
+_watchers: list["Reads"] = []
+_noting = threading.local()
 
 
-def file_digest(path: str) -> str:
-    """A hash of what a file holds now."""
+def file_digest(key: str) -> str:
+    """A hash of what an input is now."""
     try:
-        with open(path, "rb") as file:
+        if key.startswith(_EXISTS):
+            return "yes" if os.path.exists(key.removeprefix(_EXISTS)) else _MISSING
+        if key.endswith(os.sep):
+            return hashlib.sha256(ascii(sorted(set(os.listdir(key)) - {"__pycache__"})).encode()).hexdigest()
+        with open(key, "rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
     except OSError:
         return _MISSING
 
 
-def is_file(value: Any) -> bool:
-    """Whether an option's value is the path of a file."""
-    return isinstance(value, str | os.PathLike) and os.path.isfile(value)
-
-
 class Reads:
-    """Digests by path, as the code spelled it, each taken when the file was first opened."""
+    """Digests by path, as the code spelled it, each taken when the code first came to it."""
 
     def __init__(self) -> None:
         self._read: dict[str, str] = {}
-        self._named: dict[str, str] = {}
+        self._touched: dict[str, str] = {}  # those that are no input if the code goes on to write them
         self._written: set[str] = set()
 
     @property
     def digests(self) -> dict[str, str]:
         """All that a result may depend on."""
-        named = {path: digest for path, digest in self._named.items() if os.path.abspath(path) not in self._written}
-        read = {path: REWRITTEN for path in self._read if os.path.abspath(path) in self._written}
-        return named | self._read | read
+        touched = {key: digest for key, digest in self._touched.copy().items() if not self._is_written(key)}
+        return touched | {key: REWRITTEN if self._is_written(key) else each for key, each in self._read.copy().items()}
+
+    def _is_written(self, key: str) -> bool:
+        return os.path.abspath(key.removeprefix(_EXISTS)) in self._written
+
+    def _note(self, digests: dict[str, str], key: str) -> None:
+        if key not in digests and not self._is_written(key):
+            with _unwatched():
+                digests[key] = file_digest(key)
 
     def note_read(self, path: str) -> None:
         """A file is about to be read. One that the code wrote itself is no input."""
-        if path not in self._read and os.path.abspath(path) not in self._written:
-            with _watched_by(None):
-                self._read[path] = file_digest(path)
+        self._note(self._read, path)
 
-    def note_named(self, path: str) -> None:
-        """An option names this file, which a compiled library could read unseen."""
-        if path not in self._named:
-            with _watched_by(None):
-                self._named[path] = file_digest(path)
+    def note_named(self, value: Any) -> None:
+        """An option or a command's argument may name a file, which compiled code could read unseen."""
+        if isinstance(value, str | os.PathLike) and os.path.isfile(value):
+            self._note(self._touched, os.fsdecode(value))
 
-    def note_opened(self, path: str, flags: int) -> None:
-        """Python is about to open a file."""
-        whole = os.path.abspath(path)
-        is_machinery = whole.startswith((f"{PACKAGE}{os.sep}", "/proc/", "/sys/", "/dev/", "/etc/", "/usr/share/"))
-        if is_machinery or is_installed(whole) or {".pyc", ".nbc", ".nbi"} & {os.path.splitext(path)[1]}:
+    def hear(self, event: str, target: Any, *details: Any) -> None:
+        """Python is about to open, list or look for a path, or to start a program."""
+        if event == "subprocess.Popen":
+            for argument in details[0]:
+                self.note_named(argument)
             return
-        if not flags & (os.O_WRONLY | os.O_TRUNC | os.O_EXCL) and (os.path.isfile(path) or not os.path.exists(path)):
-            self.note_read(path)
-        if flags & (os.O_WRONLY | os.O_RDWR):
-            self._written.add(whole)
+        whole = os.path.abspath(path := os.fsdecode(target or "."))
+        is_cache = os.path.splitext(path)[1] in (".pyc", ".nbc", ".nbi") or ".dist-info" in path or ".egg-info" in path
+        if is_cache or whole.startswith(_MACHINERY) or is_installed(whole):
+            return
+        if event == "open":
+            is_plain = os.path.isfile(path) or not os.path.exists(path)
+            if is_plain and not details[1] & (os.O_WRONLY | os.O_TRUNC | os.O_EXCL):
+                self.note_read(path)
+            if details[1] & (os.O_WRONLY | os.O_RDWR):
+                self._written.add(whole)
+        elif event == "sqlite3.connect":
+            self.note_named(path)
+        else:
+            self._note(self._touched, _EXISTS + path if event == "os.stat" else os.path.join(path, ""))
 
-    def watching(self) -> contextlib.AbstractContextManager[None]:
-        """Within this, the files that this thread opens are noted."""
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        """Within this, what any thread of the process reads is noted."""
         _listen()
-        return _watched_by(self)
+        plain = os.stat, os.lstat
+        os.stat, os.lstat = map(_heard, plain)
+        _watchers.append(self)
+        try:
+            yield
+        finally:
+            _watchers.pop()
+            os.stat, os.lstat = plain
 
 
 @contextlib.contextmanager
-def _watched_by(reads: Reads | None) -> Iterator[None]:
-    earlier, _watching.reads = getattr(_watching, "reads", None), reads
+def _unwatched() -> Iterator[None]:
+    earlier, _noting.is_on = getattr(_noting, "is_on", False), True
     try:
         yield
     finally:
-        _watching.reads = earlier
+        _noting.is_on = earlier
+
+
+def _tell(event: str, arguments: tuple[Any, ...]) -> None:
+    if not getattr(_noting, "is_on", False) and not isinstance(arguments[0], int):
+        with _unwatched():
+            for reads in _watchers[-1:]:
+                reads.hear(event, *arguments)
+
+
+def _heard(stat: Callable[..., Any]) -> Any:
+    """Python has no audit event for `os.path.exists` and its like. They count where the user's own code asks."""
+
+    @functools.wraps(stat)
+    def heard(path: Any, **options: Any) -> Any:
+        caller: Any = sys._getframe(1)
+        while caller.f_back and str(caller.f_globals.get("__name__")).partition(".")[0] in _PATH_HELPERS:
+            caller = caller.f_back
+        if not is_library(caller.f_globals):
+            _tell("os.stat", (path,))
+        return stat(path, **options)
+
+    return heard
 
 
 @functools.cache
 def _listen() -> None:
+    events = frozenset(("open", "os.listdir", "os.scandir", "sqlite3.connect", "subprocess.Popen"))
+
     def hear(event: str, arguments: tuple[Any, ...]) -> None:
-        if event == "open" and (reads := getattr(_watching, "reads", None)) and not isinstance(arguments[0], int):
-            # Tracebacks and Numba quote source lines, the importer has its own account, and metadata is no input.
-            caller = sys._getframe(1).f_globals.get("__name__")
-            if caller not in ("tokenize", "importlib._bootstrap_external", "zipimport"):
-                path = os.fsdecode(arguments[0])
-                if ".dist-info" not in path and ".egg-info" not in path:
-                    reads.note_opened(path, arguments[2])
+        if event in events and _watchers and sys._getframe(1).f_globals.get("__name__") not in _NOT_READERS:
+            _tell(event, arguments)
 
     sys.addaudithook(hear)
 
@@ -107,6 +156,8 @@ class Disk:
 
     def digest(self, path: str) -> str:
         """As `file_digest`."""
+        if not _is_content(path):
+            return file_digest(path)
         try:
             status = os.stat(path)
         except OSError:
@@ -119,5 +170,9 @@ class Disk:
 
     def contradicted(self, digests: dict[str, str]) -> list[str]:
         """The files that a run read, and that are here with another content."""
-        read = (item for item in digests.items() if item[1] not in (REWRITTEN, _MISSING))
+        read = (item for item in digests.items() if _is_content(item[0]) and item[1] not in (REWRITTEN, _MISSING))
         return [path for path, digest in read if self.digest(path) not in (digest, _MISSING)]
+
+
+def _is_content(key: str) -> bool:
+    return not key.startswith(_EXISTS) and not key.endswith(os.sep)

@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import time
 import traceback
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -22,8 +21,9 @@ from occupancy.sweeps.workspace import Project, Workspace, workspace_of
 
 # Of all our code that a run uses. Taken at import, so that it describes what this process loaded.
 PACKAGE_DIGEST = source_digest(__name__)
-# A run looks at the clock after about this many rounds times pairs, which is a second or so.
-_WORK_IN_A_PIECE = 3e7
+# A run is played in pieces, between which it looks at the clock. Each piece's length follows from the last one's
+# pace, which a short piece shows only roughly.
+_MOST_GROWTH, _LEAST_SECONDS = 32, 0.1
 
 
 class Job(NamedTuple):
@@ -64,39 +64,44 @@ def advance(project: Project, job: Job, checkpoint: dict[str, Any] | None, secon
 
 
 def _advance(workspace: Workspace, job: Job, checkpoint: dict[str, Any] | None, seconds: float) -> Outcome:
-    cell, began = job.cell, time.perf_counter()
+    cell, left = job.cell, max(seconds, _LEAST_SECONDS)
     env = workspace.environment(cell, job.seed)
     learner, total, result = workspace.learner(cell, env), cell.environment.told[cell.unit], None
     if checkpoint is not None:
         fields = Fields("the checkpoint", checkpoint)
         learner, result = (restore_checkpoint(learner, fields), decode_result(Fields("result", fields["result"])))
     files = {} if result is None else dict(result.settings.get("files", ()))
-    times = np.array(usual_times(0, total))
-    piece = math.ceil(_WORK_IN_A_PIECE / env.mean_loss.size)
+    times, piece = np.array(usual_times(0, total)), 1 if can_checkpoint(learner) else total
     while True:
         done = getattr(learner, cell.unit)
         if done >= total:
             raise ValueError(f"the learner has played {done:,} {cell.unit} already; each run needs a new one")
-        ahead = times[times > done]
-        ahead = ahead[: max(1, np.searchsorted(ahead, done + piece, "right"))]
-        rounds: dict[str, Any] = {cell.unit: int(ahead[-1]) - done}
-        result = _joined(result, run(learner, env, seed=job.seed, times=ahead, progress=False, **rounds))
+        end = min(done + piece, total)
+        rounds: dict[str, Any] = {cell.unit: end - done}
+        latest = run(learner, env, seed=job.seed, times=times[(times > done) & (times < end)], progress=False, **rounds)
+        result = _joined(result, latest, times)
         for path, digest in workspace.reads.digests.items() if cell.has_users_code else ():
             files[path] = digest if files.get(path, digest) == digest else REWRITTEN
         if files:
             result = dataclasses.replace(
                 result, settings={**result.settings, "files": sorted(map(list, files.items()))}
             )
-        if ahead[-1] == total:
+        if end == total:
             return Outcome(result)
-        # A checkpoint cannot hold state that users' code keeps outside the learner, so such a run goes on to its end.
-        if time.perf_counter() - began >= seconds and can_checkpoint(learner) and workspace.is_as_new(cell):
-            return Outcome(checkpoint=encode_checkpoint(learner) | {"result": encode_result(result)})
+        if (left := left - latest.seconds) <= 0:
+            if workspace.is_as_new(cell):
+                return Outcome(checkpoint=encode_checkpoint(learner) | {"result": encode_result(result)})
+            piece = total  # a checkpoint cannot hold state that users' code keeps outside the learner
+        else:
+            planned = max(left / 2, _LEAST_SECONDS)
+            piece = math.ceil(piece * min(planned / max(latest.seconds, 1e-9), _MOST_GROWTH))
 
 
-def _joined(earlier: Result | None, later: Result) -> Result:
+def _joined(earlier: Result | None, later: Result, times: Any) -> Result:
+    """Both as one. The end of the earlier is kept only if it is among `times`, so that no trace of the clock stays."""
     if earlier is None:
         return later
     names = ("times", "regret", "uniform_regret") + ("violation",) * (later.violation is not None)
-    curves: dict[str, Any] = {name: np.append(getattr(earlier, name), getattr(later, name)) for name in names}
+    kept = np.isin(earlier.times, times)
+    curves: dict[str, Any] = {name: np.append(getattr(earlier, name)[kept], getattr(later, name)) for name in names}
     return dataclasses.replace(later, start=earlier.start, seconds=earlier.seconds + later.seconds, **curves)

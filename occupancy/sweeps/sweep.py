@@ -51,7 +51,8 @@ def sweep(
     with contextlib.ExitStack() as stack:
         stack.callback(workspace_of.cache_clear)
         pool: Processes | Cluster = stack.enter_context(processes := Processes(count))
-        project, planned = plan(description, processes)
+        with _made(Path(out)):
+            project, planned = plan(description, processes)
         folder = _Folder(Path(out))
         listing = folder.begin(planned)
         finished = {job.identity: result for job in planned if (result := folder.current_result(job)) is not None}
@@ -80,6 +81,20 @@ def sweep(
     outcome, records = collect(listing, finished, errors)
     write_csv(folder.path / "summary.csv", records)
     return outcome
+
+
+@contextlib.contextmanager
+def _made(folder: Path) -> Iterator[None]:
+    """Make the folder before users' code can list the one around it, and take it back if the sweep is refused."""
+    new = [each for each in (folder, *folder.parents) if not each.exists()]
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        yield
+    except BaseException:
+        with contextlib.suppress(OSError):
+            for each in new:
+                each.rmdir()
+        raise
 
 
 def load_sweep(folder: FilePath) -> SweepResult:

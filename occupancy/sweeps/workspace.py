@@ -13,7 +13,7 @@ from occupancy.fingerprints import Survey, fingerprint
 from occupancy.options import imported, is_users
 from occupancy.sweeps.description import Cell, environment_of, learner_in
 from occupancy.sweeps.parcels import forget_structs
-from occupancy.sweeps.reads import Reads, is_file
+from occupancy.sweeps.reads import Reads
 from occupancy.sweeps.sources import Importer, Source
 
 _KEPT_ENVIRONMENTS = 4
@@ -83,8 +83,8 @@ class Workspace:
     def _opened(self, cell: Cell, settings: dict[str, Any]) -> dict[str, Any]:
         if cell.has_users_code:
             self._in_use.append((settings, fingerprint(settings)))
-            for path in filter(is_file, settings.values()):
-                self.reads.note_named(str(path))
+            for value in settings.values():
+                self.reads.note_named(value)
         if isinstance(name := settings["name"], str) and is_users(name):
             self.survey(name)
         return settings
