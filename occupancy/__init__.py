@@ -46,7 +46,7 @@ from occupancy.mdp.layout import Layout
 from occupancy.mdp.planning import Plan
 from occupancy.mdp.stationary import StationaryMDP
 from occupancy.planning.occupancy_bounds import lower_occupancy, upper_occupancy
-from occupancy.planning.plan import evaluate, plan
+from occupancy.planning.plan import evaluate, plan, policy_values
 from occupancy.planning.stationary_measures import diameter, optimal_gain
 from occupancy.planning.value_iteration import OptimisticPlan, extended_value_iteration
 from occupancy.plots import plot_policy, plot_regret
@@ -180,6 +180,7 @@ __all__ = [
     "plan",
     "plot_policy",
     "plot_regret",
+    "policy_values",
     "read_model",
     "regret_bounds",
     "run",

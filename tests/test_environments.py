@@ -17,7 +17,11 @@ LAWS = [
 ]
 
 
-@pytest.mark.parametrize(("noise", "law"), [*LAWS, (oc.Stable(1.6, 0.5), stats.levy_stable(1.6, 0, 0, 0.5))], ids=str)
+@pytest.mark.parametrize(
+    ("noise", "law"),
+    [*LAWS, (oc.Stable(1.6, 0.5), stats.levy_stable(1.6, 0, 0, 0.5))],
+    ids=lambda each: str(each).partition(" at 0x")[0],
+)
 def test_draws_follow_their_law(noise, law):
     points = np.array([-1.5, -0.25, -0.1, 0, 0.2, 1, 5])
     samples = noise.sample(400_000, seed=1)
@@ -25,7 +29,7 @@ def test_draws_follow_their_law(noise, law):
     assert law.mean() == pytest.approx(0, abs=1e-12)
 
 
-@pytest.mark.parametrize(("noise", "law"), LAWS, ids=str)
+@pytest.mark.parametrize(("noise", "law"), LAWS, ids=lambda each: str(each).partition(" at 0x")[0])
 @pytest.mark.parametrize("mean", [0, -0.7, 30])
 def test_moments_match_the_density(noise, law, mean):
     start = max(law.support()[0], -1e30)

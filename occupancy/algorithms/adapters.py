@@ -7,7 +7,7 @@ import numpy as np
 from occupancy.algorithms.continuing import ContinuingCore, ContinuingLearner
 from occupancy.algorithms.episodic import EpisodicCore, EpisodicLearner
 from occupancy.algorithms.learner import Learner
-from occupancy.errors import whole
+from occupancy.errors import one_of, whole
 from occupancy.jit import Const, Indices, Vector, kernel
 from occupancy.jit.cache import is_ours
 from occupancy.mdp.layered import checked_policy
@@ -16,7 +16,11 @@ from occupancy.status import READY
 
 
 class CompiledLearner(EpisodicCore):
-    """Base of a user's episodic learner in Numba. Its `observe` rewrites the (S, A) table `self.policy`."""
+    """Base of a user's episodic learner in Numba. Its `observe` rewrites the (S, A) table `self.policy`.
+
+    With `information = "full"` it finds every pair's loss in `self.all_losses`, and with "aggregate" its `losses` hold
+    one entry, the total. If it sets `self.seen_costs` to a (K, H) table, it finds the noisy costs there.
+    """
 
     @kernel
     def prepare(self) -> int:
@@ -31,10 +35,16 @@ class CompiledLearner(EpisodicCore):
         return READY
 
 
-class _PythonEpisodes(EpisodicCore):
+class PythonEpisodes(EpisodicCore):
+    """Calls an `agent` in plain Python."""
+
     agent: Any
     layout: Layout
     is_prepared: bool
+
+    def feedback(self, states: Indices, actions: Indices, losses: Vector) -> tuple[Any, ...]:
+        """The arguments of the agent's `update`. `run` puts its simulator's in the place of this."""
+        return states.copy(), actions.copy(), losses.copy()
 
     def prepare(self) -> int:
         if not self.is_prepared:
@@ -44,7 +54,7 @@ class _PythonEpisodes(EpisodicCore):
 
     def observe(self, states: Const[Indices], actions: Const[Indices], losses: Const[Vector]) -> None:
         self.is_prepared = False
-        self.agent.update(states.copy(), actions.copy(), losses.copy())
+        self.agent.update(*self.feedback(states, actions, losses))
         self.agent._occupancy_rounds = self.episodes + 1
 
 
@@ -65,6 +75,7 @@ class Adapter(Learner):
     def __init__(self, agent: Any, core: Any, layout: Layout) -> None:
         self.agent, self.core, self.layout = agent, core, layout
         self.name = str(getattr(agent, "name", type(agent).__name__))
+        self.information = _information(agent)
         if isinstance(agent, Learner):
             self.settings, self.preset, self.overrides = dict(agent.settings), agent.preset, agent.overrides
 
@@ -92,6 +103,10 @@ class _ContinuingAdapter(Adapter, ContinuingLearner):
     pass
 
 
+def _information(agent: Any) -> str:
+    return one_of("information", getattr(agent, "information", "bandit"), ("bandit", "full", "aggregate"))
+
+
 def runs_on_its_core(agent: Any) -> bool:
     """Whether it is one of our learners, with no method replaced that the compiled loop would pass by."""
     methods = (getattr(agent, name, None) for name in ("policy", "prepare", "act", "update"))
@@ -103,10 +118,15 @@ def runs_on_its_core(agent: Any) -> bool:
 def as_learner(agent: Any, layout: Layout) -> EpisodicLearner | ContinuingLearner:
     """`agent` if the compiled loop can run it as it is, and otherwise an adapter."""
     if runs_on_its_core(agent):
+        wanted = _information(agent)
+        if not isinstance(agent, Adapter) and wanted != agent.settings.get("information", "bandit"):
+            raise ValueError(f"{agent.name} cannot learn from {wanted!r} information")
         return agent
     if isinstance(agent, EpisodicCore):
         if not (np.array_equal(agent.offsets, layout.offsets) and np.array_equal(agent.available, layout.available)):
             raise ValueError(f"{type(agent).__name__} was built for another layout than {layout}")
+        if _information(agent) == "full":
+            agent.all_losses = np.zeros(layout.shape)
         return _EpisodicAdapter(agent, agent, layout)
     if isinstance(agent, ContinuingCore):
         return _ContinuingAdapter(agent, agent, layout)
@@ -122,6 +142,6 @@ def as_learner(agent: Any, layout: Layout) -> EpisodicLearner | ContinuingLearne
         )
     if hasattr(agent, "act"):
         return _ContinuingAdapter(agent, _PythonSteps(agent=agent, steps=rounds), layout)
-    core = _PythonEpisodes(layout)
+    core = PythonEpisodes(layout)
     core.agent, core.layout, core.episodes = agent, layout, rounds
     return _EpisodicAdapter(agent, core, layout)

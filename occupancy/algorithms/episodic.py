@@ -8,11 +8,10 @@ from numpy.typing import ArrayLike
 
 from occupancy.algorithms.learner import Learner
 from occupancy.errors import SolverError
-from occupancy.jit import Const, Indices, Mask, Struct, Table, Vector, kernel, virtual
+from occupancy.jit import Const, Flags, Indices, Mask, Struct, Table, Vector, kernel, virtual
 from occupancy.jit.direct import call_unchecked
 from occupancy.mdp.dynamics import Dynamics, row_span
 from occupancy.mdp.inputs import as_array
-from occupancy.mdp.layered import LayeredMDP
 from occupancy.mdp.layout import Layout
 from occupancy.status import FAILED, READY
 
@@ -30,6 +29,7 @@ class EpisodicCore(Struct):
     x: Table  # the occupancy of `policy` in the learner's own model, if it has one
     is_x_exact: bool  # and that model is the learner's `known_model`, so that `run` need not evaluate the policy
     all_losses: Table  # if it is set, `run` fills in every pair's loss before it calls `observe`
+    seen_costs: Table  # and the (K, H) noisy costs along the trajectory
 
     def __init__(self, layout: Layout) -> None:
         self.offsets, self.available = layout.offsets, layout.available
@@ -60,7 +60,8 @@ def _learn(
 ) -> tuple[int, int]:
     """Observe a trajectory if it is valid. Otherwise return the first faulty step and its fault."""
     for step in range(len(states)):
-        if not core.offsets[step] <= states[step] < core.offsets[step + 1]:
+        layer = min(step, len(core.offsets) - 2)  # a stationary model has one
+        if not core.offsets[layer] <= states[step] < core.offsets[layer + 1]:
             return step, _NO_SUCH_STATE
         if not (0 <= actions[step] < core.available.shape[1] and core.available[states[step], actions[step]]):
             return step, _NO_SUCH_ACTION
@@ -75,8 +76,9 @@ def _learn(
 def first_impossible_step(dynamics: Dynamics, states: Const[Indices], actions: Const[Indices]) -> int:
     """The first step whose state has probability 0 in a model, or -1. Stops at indices out of range."""
     for step in range(len(states)):
-        position = states[step] - dynamics.offsets[step]
-        if not 0 <= position < dynamics.offsets[step + 1] - dynamics.offsets[step]:
+        layer = step * dynamics.is_layered
+        position = states[step] - dynamics.offsets[layer]
+        if not 0 <= position < dynamics.offsets[layer + 1] - dynamics.offsets[layer]:
             break
         if step == 0:
             if dynamics.initial[position] == 0:
@@ -85,7 +87,7 @@ def first_impossible_step(dynamics: Dynamics, states: Const[Indices], actions: C
             state, action = states[step - 1], actions[step - 1]
             if not (0 <= action < dynamics.available.shape[1] and dynamics.available[state, action]):
                 break
-            begin, end = row_span(dynamics, step - 1, state, action)
+            begin, end = row_span(dynamics, layer - dynamics.is_layered, state, action)
             entry = begin + np.searchsorted(dynamics.successor[begin:end], position)
             if entry == end or dynamics.successor[entry] != position:
                 return step
@@ -97,7 +99,9 @@ class EpisodicLearner(Learner):
 
     core: EpisodicCore
     layout: Layout
-    known_model: LayeredMDP | None = None  # the transitions that it was told, if any
+    known_model: Any = None  # the transitions that it was told, if any
+    _goal: Flags | None = None  # where its episodes end, if they have no horizon
+    information = "bandit"  # what it is shown of the losses
 
     @property
     def has_fixed_polytope(self) -> bool:
@@ -114,14 +118,23 @@ class EpisodicLearner(Learner):
         self._prepare()
         return self.core.policy.copy()
 
-    def update(self, states: ArrayLike, actions: ArrayLike, losses: ArrayLike) -> None:
+    def update(self, states: ArrayLike, actions: ArrayLike, losses: ArrayLike, costs: Any = None) -> None:
         """Learn from one episode: H states, numbered overall, with their actions and losses.
 
-        Bad input raises ValueError and leaves the learner as it was.
+        No built-in learner reads the noisy `costs`. Bad input raises ValueError and leaves the learner as it was.
         """
         self._check_idle()
-        visited, taken = self._steps("states", states, np.int64), self._steps("actions", actions, np.int64)
-        suffered = self._steps("losses", losses, np.float64)
+        count = self.layout.horizon if self._goal is None else as_array("states", states).size
+        visited, taken = (
+            self._steps("states", states, np.int64, count),
+            self._steps("actions", actions, np.int64, count),
+        )
+        suffered = self._steps("losses", losses, np.float64, count)
+        if self._goal is not None:
+            for step in np.flatnonzero(self._goal.take(visited, mode="clip") & (visited == visited % len(self._goal)))[
+                :1
+            ]:
+                raise ValueError(f"step {step}: state {visited[step]} is a goal, and a trajectory ends before one")
         if self.known_model is not None:
             step = call_unchecked(first_impossible_step, self.known_model.dynamics, visited, taken)
             if step >= 0:
@@ -129,9 +142,10 @@ class EpisodicLearner(Learner):
         self._prepare()
         step, fault = call_unchecked(_learn, self.core, visited, taken, suffered)
         if step >= 0:
-            first, end = self.layout.offsets[step : step + 2]
+            layer = step if self._goal is None else 0
+            first, end = self.layout.offsets[layer : layer + 2]
             faults = {
-                _NO_SUCH_STATE: f"state {visited[step]} is not in layer {step}, which holds {first} to {end - 1}",
+                _NO_SUCH_STATE: f"state {visited[step]} is not in layer {layer}, which holds {first} to {end - 1}",
                 _NO_SUCH_ACTION: f"action {taken[step]} is not available in state {visited[step]}",
                 _NOT_FINITE: f"the loss is {suffered[step]}",
             }
@@ -150,10 +164,10 @@ class EpisodicLearner(Learner):
         """The error to raise when the core cannot prepare a policy."""
         return SolverError(f"{self.name} could not compute a policy for episode {self.episodes + 1}")
 
-    def _steps(self, name: str, values: ArrayLike, dtype: type) -> Any:
+    def _steps(self, name: str, values: ArrayLike, dtype: type, count: int) -> Any:
         array = values if type(values) is np.ndarray and values.dtype == dtype else as_array(name, values)
-        if array.shape != (self.layout.horizon,):
-            raise ValueError(f"{name} must hold {self.layout.horizon} entries, one a layer, not shape {array.shape}")
+        if array.shape != (count,):
+            raise ValueError(f"{name} must hold {count} entries, one a step, not shape {array.shape}")
         if dtype is np.int64 and array.dtype.kind == "f" and not (np.isfinite(array) & (array == array.round())).all():
             raise ValueError(f"{name} must be whole numbers, not {array.tolist()}")
         return np.ascontiguousarray(array, dtype)

@@ -19,6 +19,7 @@ _BUILT_FROM_SETTINGS = (
     "overrides",
     "layout",
     "known_model",
+    "information",
     "core",
     "parts",
     "regulariser",

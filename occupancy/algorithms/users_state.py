@@ -11,6 +11,8 @@ import numpy as np
 from occupancy.jit import Struct
 from occupancy.mdp.inputs import as_array
 
+_FILLED_BY_RUN = ("all_losses", "seen_costs")
+
 
 def is_users(item: object) -> bool:
     """Whether the object's class is defined outside this package."""
@@ -30,7 +32,7 @@ def read_own(item: Any, prefix: str = "") -> dict[str, Any]:
             value = getattr(item, name, None)
             if isinstance(value, Struct):
                 state |= read_own(value, f"{prefix}{name}.")
-            elif value is not None and is_users(item):
+            elif value is not None and is_users(item) and name not in _FILLED_BY_RUN:
                 state[prefix + name] = np.array(value)
     if is_users(item) and offers_state(item):
         offered = item.state()

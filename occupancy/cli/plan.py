@@ -46,6 +46,10 @@ def plan_command(
     env = named_environment(
         model, horizon, None, env_set | {key: value for key, value in given.items() if value is not None}
     )
+    if not isinstance(env, Environment):
+        raise ValueError(f"{model} changes, so it has no one best policy")
+    if env.has_budgets:
+        raise ValueError(f"{model} has budgets, within which the best policy is random; call plan(env.polytope, loss)")
     if isinstance(env.mdp, LayeredMDP):
         best, criterion = plan(env.mdp, env.mean_loss), f"total loss in {env.mdp.horizon} steps"
     elif long_run or (env.discount is None and env.goal is None):

@@ -12,8 +12,10 @@ from occupancy.algorithms.adapters import as_learner
 from occupancy.algorithms.registry import LEARNERS
 from occupancy.cli.parameters import assignments, output, quiet
 from occupancy.environments.catalogue import CATALOGUE
+from occupancy.environments.environment import Environment
 from occupancy.errors import real, whole
 from occupancy.files import write_csv
+from occupancy.options import typed
 from occupancy.running import theory
 from occupancy.running.named_environments import build_environment
 from occupancy.running.named_learners import build_learner
@@ -28,7 +30,11 @@ from occupancy.storage.result import Result
 )
 @click.argument("env")
 @click.option("--learner", default="ht-ftrl-om", show_default=True, metavar="NAME")
-@click.option("--horizon", type=int, help="Steps in an episode.  [default: the environment's own, or 20]")
+@click.option(
+    "--horizon",
+    metavar="H|goal",
+    help="Steps in an episode, or episodes until the goal.  [default: the environment's own, or 20]",
+)
 @click.option("--start", metavar="ID", help="The first state, by the model's own id.  [default: its own, or any]")
 @click.option("--episodes", type=float, metavar="T", help="[default: 100000, or fewer in a large model]")
 @click.option("--steps", type=float, metavar="T", help="Run without episodes, for the average loss.")
@@ -45,6 +51,11 @@ from occupancy.storage.result import Result
     "  [default: pareto:ALPHA+0.2,0.2 in the catalogue, else none]",
 )
 @click.option("--regime", help="stochastic, corrupted:BUDGET, phases:FIRST,GROWTH or chaser.  [default: stochastic]")
+@click.option(
+    "--comparator",
+    type=click.Choice(["static", "dynamic"]),
+    help="The best fixed policy, or each episode's own best.  [default: static, unless the transitions change]",
+)
 @click.option("--solver", metavar="newton|clarabel|cvxpy", help="For the FTRL learners.  [default: newton]")
 @click.option("--set", "settings", multiple=True, callback=assignments, metavar="NAME=VALUE", help="For the learner.")
 @click.option("--env-set", multiple=True, callback=assignments, metavar="NAME=VALUE", help="For the environment.")
@@ -56,12 +67,13 @@ from occupancy.storage.result import Result
 def run_command(
     env: str,
     learner: str,
-    horizon: int | None,
+    horizon: str | None,
     start: str | None,
     episodes: float | None,
     steps: float | None,
     noise: str | None,
     regime: str | None,
+    comparator: str | None,
     settings: dict[str, Any],
     env_set: dict[str, Any],
     seed: int,
@@ -87,15 +99,16 @@ def run_command(
         noise = f"pareto:{alpha + 0.2:.12g},0.2"
     if start is not None:
         env_set = env_set | {"start": start}
-    environment = build_environment(env, steps is None, horizon, noise, regime, env_set)
+    environment = build_environment(env, steps is None, horizon and typed(horizon), noise, regime, env_set)
+    if bounds and not isinstance(environment, Environment):
+        raise ValueError("--bounds needs an environment whose transitions do not change")
     if steps is None and episodes is None:
-        episodes = 10 ** min(5, max(1, int(math.log10(1e9 / environment.mean_loss.size))))
+        episodes = 10 ** min(5, max(1, int(math.log10(1e9 / environment.mdp.available.size))))
     rounds = whole("episodes", episodes) if steps is None else whole("steps", steps)
     player = as_learner(build_learner(learner, environment, rounds, settings, alpha), environment.mdp.layout)
     click.echo(f"{player.label} on {env}: {environment}")
-    result = run(
-        player, environment, None if steps else rounds, seed, steps=rounds if steps else None, progress=progress
-    )
+    count: dict[str, Any] = {"steps" if steps else "episodes": rounds}
+    result = run(player, environment, seed=seed, comparator=comparator, progress=progress, **count)
     _print_result(result, player.settings.get("solver"))
     if bounds:
         _print_bounds(environment, settings.get("alpha", alpha), rounds, settings.get("sigma"))
@@ -103,17 +116,19 @@ def run_command(
         curves = {result.unit: result.times, "regret": result.regret, "uniform_regret": result.uniform_regret}
         curves |= {} if result.violation is None else {"violation": result.violation}
         columns = {name: curve.tolist() for name, curve in curves.items()}
-        about = {"learner": result.label, "preset": result.preset, "seed": seed}
+        about = {"learner": result.label, "preset": result.preset, "seed": seed, "comparator": result.comparator}
         write_csv(csv, [dict(zip(columns, row, strict=True)) | about for row in zip(*columns.values(), strict=True)])
     if plot is not None:
-        plots.plot_regret(result, plot, f"{env}, noise {environment.noise}")
+        plots.plot_regret(
+            result, plot, f"{env}, noise {environment.noise}" if isinstance(environment, Environment) else env
+        )
     for path in filter(None, (csv, plot)):
         click.echo(f"saved {path}")
 
 
 def _print_result(result: Result, solver: str | None) -> None:
-    unit = result.unit
-    click.echo(f"{unit + 's':>12} {'regret':>14} {'uniform policy':>16} {'share':>8} {'regret per ' + unit:>20}")
+    unit, name = result.unit, "dynamic regret" if result.comparator == "dynamic" else "regret"
+    click.echo(f"{unit + 's':>12} {name:>14} {'uniform policy':>16} {'share':>8} {'regret per ' + unit:>20}")
     for index in np.unique(np.searchsorted(result.times, result.times[-1] * np.array([0.001, 0.01, 0.1, 0.5, 1]))):
         time, regret, uniform = result.times[index], result.regret[index], result.uniform_regret[index]
         share = f"{regret / uniform:.1%}" if uniform > 0 else "-"

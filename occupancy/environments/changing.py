@@ -1,20 +1,23 @@
-"""An environment without episodes that changes at given steps."""
+"""An environment that changes at given episodes or steps."""
 
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 from occupancy.environments.environment import Environment
-from occupancy.environments.step_simulator import StepSimulator
+from occupancy.environments.simulators import simulator_of
 from occupancy.errors import whole
 from occupancy.fingerprints import fingerprint
-from occupancy.mdp.stationary import stationary
+from occupancy.polytope.polytope import Polytope
 from occupancy.values import Value
 
 
 class ChangingEnvironment(Value):
-    """Stationary environments, one after another. The agent keeps its state across a change.
+    """Environments with the same states and actions, one after another. They are all layered or all stationary.
 
-    `environments[i + 1]` takes over after `changes[i]` steps in all. Regret is against each one's own gain.
+    `environments[i + 1]` takes over after `changes[i]` episodes in all, or steps if there are no episodes; the agent
+    then keeps its state. Regret is dynamic: against each episode's best policy, or each environment's own gain.
+    `mdp` and `polytope` are the first environment's.
     """
 
     how_to_change = "make a new one with ChangingEnvironment(environments, changes)"
@@ -26,13 +29,21 @@ class ChangingEnvironment(Value):
         for index, env in enumerate(self.environments):
             if not isinstance(env, Environment):
                 raise ValueError(f"environments[{index}] is a {type(env).__name__}, not an Environment")
-            if not stationary(env.mdp).layout.same_pairs(self.environments[0].mdp.layout):
-                raise ValueError(f"environments[{index}] has other states or actions than the first")
-        self.mdp = self.environments[0].mdp
+            first = self.environments[0]
+            if type(env.mdp) is not type(first.mdp) or not env.mdp.layout.same_pairs(first.mdp.layout):
+                raise ValueError(f"environments[{index}] has other layers, states or actions than the first")
+            if (len(env.budgets), env.cost_noise is None) != (len(first.budgets), first.cost_noise is None):
+                raise ValueError(f"environments[{index}] must have as many budgets as the first, noisy if those are")
+        self.mdp, self.has_budgets = first.mdp, first.has_budgets
+
+    @property
+    def polytope(self) -> Polytope:
+        """The first environment's."""
+        return self.environments[0].polytope
 
     def sigma(self, alpha: float) -> float:
-        """An upper bound on (E|loss| ** alpha) ** (1 / alpha), over all pairs and steps."""
-        return max(env.sigma(alpha) for env in self.environments)
+        """An upper bound on (E|loss| ** alpha) ** (1 / alpha), over all pairs and environments."""
+        return max(env.sigma(alpha) for env in set(self.environments))
 
     @property
     def loss_range(self) -> tuple[float, float]:
@@ -45,6 +56,9 @@ class ChangingEnvironment(Value):
         """Equal for environments with equal contents, in any process."""
         return fingerprint(*(env.fingerprint for env in self.environments), self.changes)
 
-    def simulator(self, seed: int = 0) -> StepSimulator:
-        """A source of steps for stepping by hand. It draws what `run` draws with the same seed."""
-        return StepSimulator(self.environments, self.changes, seed)
+    def __repr__(self) -> str:
+        return f"ChangingEnvironment({self.environments[0]}, and {len(self.changes):,} changes)"
+
+    def simulator(self, seed: int = 0, *, information: str = "bandit", comparator: str | None = None) -> Any:
+        """As `Environment.simulator`."""
+        return simulator_of(self, seed, information, comparator)

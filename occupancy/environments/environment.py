@@ -11,16 +11,15 @@ from occupancy.environments import bounds
 from occupancy.environments.noise import Noise
 from occupancy.environments.outcomes import Listing, Outcomes, assemble, listed, restarting, staying
 from occupancy.environments.regimes import Regime, Stochastic
-from occupancy.environments.simulator import Simulator
-from occupancy.environments.step_simulator import StepSimulator
+from occupancy.environments.simulators import simulator_of
 from occupancy.errors import real, whole
 from occupancy.fingerprints import fingerprint
 from occupancy.jit import Indices, Table, Vector
 from occupancy.mdp.inputs import as_array, numbers
 from occupancy.mdp.layered import LayeredMDP, layered
-from occupancy.mdp.layout import Ids
+from occupancy.mdp.layout import Ids, Layout
 from occupancy.mdp.stationary import StationaryMDP, pair_major, stationary
-from occupancy.planning.plan import from_start
+from occupancy.planning.stationary.plans import from_start
 from occupancy.planning.stationary_measures import optimal_gains, uniform_gains
 from occupancy.planning.within_budgets import BudgetedPlanner
 from occupancy.polytope.polytope import Polytope
@@ -59,6 +58,8 @@ class Environment(Value):
         self._set_losses(mean_loss)
         self.goal: Indices | None = None
         self._limited: Polytope | None = None
+        self.costs, self.budgets = np.zeros((0, *mdp.layout.shape)), np.zeros(0)
+        self.cost_noise: Noise | None = None
         if goal is not None:
             self._end_at(np.flatnonzero(mdp.layout.flags("goal", goal)))
         self._set_law(noise, regime)
@@ -84,14 +85,30 @@ class Environment(Value):
             self._set_losses(outcomes)
 
     def _set_law(self, noise: Noise | None, regime: Regime | None) -> None:
-        if not isinstance(noise, Noise | None):
-            raise ValueError(f"noise must be None or a law such as Pareto(1.7, 0.2), not {noise!r}")
         if isinstance(regime, type) or not (regime is None or hasattr(regime, "bind")):
             raise ValueError(f"regime must be None or a regime such as Phases(), not {regime!r}")
-        if regime is not None and not isinstance(regime, Stochastic):
+        self.noise, self.regime, layout = _checked_noise(noise), regime or Stochastic(), self.mdp.layout
+        if not isinstance(self.regime, Stochastic):
+            self._require_episodes()
+            layout = layout if self.goal is None else _before_goal(layout, self.goal)
+        self.adversary = self.regime.bind(layout, self.mean_loss)
+
+    def _require_episodes(self) -> None:
+        if self.goal is None:
             layered(self.mdp)
-        self.noise, self.regime = noise, regime or Stochastic()
-        self.adversary = self.regime.bind(self.mdp.layout, self.mean_loss)
+        elif self.discount is not None and self.discount < 1:
+            raise ValueError(
+                f"episodes until a goal count the plain total, but the environment has a discount of {self.discount}; "
+                "unroll it, or make it without one"
+            )
+
+    @property
+    def _is_plain(self) -> bool:
+        return not self.has_budgets and isinstance(self.regime, Stochastic)
+
+    def _require_plain(self, use: str) -> None:
+        if not self._is_plain:
+            raise ValueError(f"{use} cannot keep this environment's budgets or regime, which hold until its goal")
 
     def _draft(self) -> Self:
         """A copy that may be changed until it is sealed."""
@@ -113,16 +130,23 @@ class Environment(Value):
         draft._set_law(noise, self.regime)
         return draft.seal()
 
-    def subject_to(self, costs: ArrayLike, budgets: ArrayLike) -> Self:
+    def subject_to(self, costs: ArrayLike, budgets: ArrayLike, noise: Noise | None = None) -> Self:
         """The same environment, in which a policy should keep <costs[k], x> <= budgets[k]. `costs` is (K, S, A).
 
-        Regret is then against the best policy that does, and a run also reports the violation.
+        Regret is then against the best policy that does, and a run also reports the violation. With a `noise`, the
+        learner's `update` gets a fourth argument: the (K, H) noisy costs along the trajectory.
         """
-        layered(self.mdp)
-        draft, polytope = self._draft(), self.polytope.subject_to(costs, budgets)
+        self._require_episodes()
+        if self.has_budgets and fingerprint(noise) != fingerprint(self.cost_noise):
+            raise ValueError(f"all budgets share one noise, and that of the earlier ones is {self.cost_noise}")
+        draft, polytope, layout = self._draft(), self.polytope.subject_to(costs, budgets), self.mdp.layout
         if len(polytope.budgets):
             BudgetedPlanner(polytope)  # refuses budgets that no policy keeps
-            draft._limited = polytope
+            draft._limited, draft.cost_noise = polytope, _checked_noise(noise)
+            # As they were given: a polytope does not keep the costs of a budget of inf.
+            tables = [layout.table("costs", table) for table in as_array("costs", costs).reshape(-1, *layout.shape)]
+            draft.costs = np.array([*self.costs, *tables])
+            draft.budgets = np.append(self.budgets, as_array("budgets", budgets))
         return draft.seal()
 
     @property
@@ -148,6 +172,7 @@ class Environment(Value):
         """
         if not isinstance(self.mdp, StationaryMDP):
             raise ValueError(f"this environment already has a horizon, of {self.mdp.horizon}")
+        self._require_plain("unroll")
         if self.time_limit is not None and whole("horizon", horizon) > self.time_limit:
             raise ValueError(
                 f"the environment ends its episodes after {self.time_limit} steps, so it has no horizon of {horizon}; "
@@ -217,11 +242,12 @@ class Environment(Value):
         """The same from the initial distribution."""
         return from_start(self.mdp, self.state_gains[0]), from_start(self.mdp, self.state_gains[1])
 
-    def simulator(self, seed: int = 0) -> Any:
-        """A source of episodes, or of steps, for stepping by hand. It draws what `run` would with this seed."""
-        if isinstance(self.mdp, StationaryMDP):
-            return StepSimulator([self], [], seed)
-        return Simulator(self, seed)
+    def simulator(self, seed: int = 0, *, information: str = "bandit", comparator: str | None = None) -> Any:
+        """A source of episodes, by `play(policy)`, or of steps, by `step(action)`. It draws what `run` would.
+
+        `information` is what `play` shows of the losses, and `comparator` what its `regret` is against, as in `run`.
+        """
+        return simulator_of(self, seed, information, comparator)
 
     @functools.cached_property
     def fingerprint(self) -> str:
@@ -236,14 +262,27 @@ class Environment(Value):
             model += [outcomes.start, outcomes.successor, outcomes.probability, outcomes.loss]
             model += [outcomes.weight, outcomes.terminal]
         if self.has_budgets:
-            model += ["budgets", self.polytope.costs, self.polytope.budgets]
+            model += ["budgets", self.costs, self.budgets] + [self.cost_noise] * (self.cost_noise is not None)
         return fingerprint(layout.initial, layout.available, self.mean_loss, self.noise, self.adversary, *model)
 
     def __repr__(self) -> str:
         notes = {"discount": self.discount, "goal": None if self.goal is None else self.goal.tolist()}
-        notes |= {"budgets": self.polytope.budgets.tolist()} if self.has_budgets else {}
+        notes |= {"budgets": self.budgets.tolist(), "cost_noise": self.cost_noise} if self.has_budgets else {}
         more = "".join(f", {name}={value}" for name, value in notes.items() if value is not None)
         return f"Environment({self.mdp}, noise={self.noise}, regime={type(self.regime).__name__}{more})"
+
+
+def _checked_noise(noise: Noise | None) -> Noise | None:
+    if not isinstance(noise, Noise | None):
+        raise ValueError(f"noise must be None or a law such as Pareto(1.7, 0.2), not {noise!r}")
+    return noise
+
+
+def _before_goal(layout: Layout, goal: Indices) -> Layout:
+    """The layout without the goal's pairs, whose losses of 0 are no part of the range in which a regime moves."""
+    others = object.__new__(Layout)
+    vars(others).update(vars(layout), available=layout.available & ~layout.flags("goal", goal)[:, None])
+    return others
 
 
 def _is_by_transition(mdp: StationaryMDP, losses: Any) -> bool:

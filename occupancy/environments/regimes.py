@@ -15,13 +15,19 @@ from occupancy.mdp.inputs import as_array, numbers
 from occupancy.mdp.layout import Layout
 from occupancy.values import Value, frozen
 
-_FOREVER = 2**62
+FOREVER = 2**62
+MAX_EPISODE_STEPS = 10_000_000
+_TRAJECTORY = ("states", "actions", "losses")
 
 
 class History(Struct):
-    """What an adversary has seen: the number of episodes, the last trajectory, and visits to each pair."""
+    """What an adversary has seen: the number of `episodes`, the last trajectory, and the (S, A) `visits`.
+
+    The trajectory is the first `steps` entries of `states`, `actions` and `losses`: all of them in a layered model.
+    """
 
     episodes: int
+    steps: int
     states: Indices
     actions: Indices
     losses: Vector
@@ -30,6 +36,33 @@ class History(Struct):
     def __init__(self, layout: Layout) -> None:
         self.states, self.actions = np.zeros((2, layout.horizon), np.int64)
         self.losses, self.visits = np.zeros(layout.horizon), np.zeros(layout.shape, np.int64)
+
+    @virtual
+    def lengthen(self, steps: int) -> None:
+        """Make room for a trajectory of at least so many steps."""
+        if steps > MAX_EPISODE_STEPS:
+            raise ValueError(
+                f"the policy has not reached the goal after {MAX_EPISODE_STEPS:,} steps, which is the limit"
+            )
+        for name in _TRAJECTORY:
+            own = getattr(self, name)
+            setattr(self, name, np.pad(own, (0, max(min(2 * steps, MAX_EPISODE_STEPS) - len(own), 0))))
+
+    def trajectory(self) -> tuple[Indices, Indices, Vector]:
+        """Views of the last episode's states, actions and losses."""
+        return self.states[: self.steps], self.actions[: self.steps], self.losses[: self.steps]
+
+    def progress(self) -> dict[str, Any]:
+        """What a checkpoint holds."""
+        return dict(zip(_TRAJECTORY, self.trajectory(), strict=True), episodes=self.episodes, visits=self.visits)
+
+    def resume(self, progress: dict[str, Any], is_layered: bool) -> None:
+        """The inverse of `progress`."""
+        if not is_layered:
+            self.states, self.actions = np.zeros((2, np.size(progress["states"])), np.int64)
+            self.losses = np.zeros(len(self.states))
+        self.restore({name: progress[name] for name in ("episodes", "visits", *_TRAJECTORY)})
+        self.steps = len(self.states)
 
 
 class _Unchanging(Value):
@@ -51,6 +84,10 @@ class Adversary(_Unchanging, Struct):
         """An adversary is its own regime."""
         return self
 
+    def means_in(self, episode: int, mean: Table) -> Table:
+        """The means from which it starts if it takes over at this episode, in an environment with that `mean`."""
+        return mean
+
 
 class Timetable(Adversary):
     """Means fixed in advance: table `which[i]` holds until episode `ends[i]`, and then all repeats."""
@@ -64,6 +101,9 @@ class Timetable(Adversary):
         self.ends, self.which = np.array(ends, np.int64), np.array(which, np.int64)
         used = self.tables[:, layout.available.ravel()]
         self.lowest, self.highest = used.min(), used.max()
+
+    def means_in(self, episode: int, mean: Table) -> Table:
+        return self.tables[self.which[self.ends.searchsorted(episode % self.ends[-1], "right")]].reshape(mean.shape)
 
     @kernel
     def choose(self, history: History, policy: Const[Table], mean: Table) -> bool:
@@ -93,7 +133,7 @@ class Stochastic(_Unchanging):
 
     def bind(self, layout: Layout, mean: Table) -> Adversary:
         """The adversary that plays this regime on a model with these means."""
-        return Timetable(layout, [mean], [_FOREVER], [0])
+        return Timetable(layout, [mean], [FOREVER], [0])
 
 
 @dataclass(eq=False)
@@ -114,16 +154,16 @@ class Corrupted(_Unchanging):
         budget = real("budget", self.budget, least=0)
         false = _mirrored(layout, mean) if self.means is None else layout.table("means", self.means)
         cost = np.maximum.reduceat(np.abs(false - mean).max(axis=1), layout.offsets[:-1]).sum()
-        share, full = math.modf(min(budget / cost, _FOREVER / 2)) if cost else (0.0, 0.0)
+        share, full = math.modf(min(budget / cost, FOREVER / 2)) if cost else (0.0, 0.0)
         tables = [false, mean + share * (false - mean), mean]
-        return Timetable(layout, tables, [int(full), int(full) + 1, _FOREVER], [0, 1, 2])
+        return Timetable(layout, tables, [int(full), int(full) + 1, FOREVER], [0, 1, 2])
 
 
 @dataclass(eq=False)
 class Phases(_Unchanging):
-    """Cycles through `means` in phases, each `growth` times as long as the last.
+    """Cycles through `means` in phases: the `first` of so many episodes, and each `growth` times as long as the last.
 
-    By default the environment's means alternate with their mirror image.
+    With `growth=1` all are equally long. By default the environment's means alternate with their mirror image.
     """
 
     first: int = 100
@@ -135,10 +175,13 @@ class Phases(_Unchanging):
 
     def bind(self, layout: Layout, mean: Table) -> Adversary:
         """The adversary that plays this regime on a model with these means."""
-        first, growth = (whole("first", self.first, most=10**15), real("growth", self.growth, least=1.001, most=1e3))
+        first, growth = whole("first", self.first, most=10**15), real("growth", self.growth, least=1, most=1e3)
         tables = [mean, _mirrored(layout, mean)] if self.means is None else _tables(layout, self.means)
+        if growth == 1:
+            return Timetable(layout, tables, first * np.arange(1, len(tables) + 1), np.arange(len(tables)))
+        real("a growth other than 1", growth, least=1.001)  # or the list of all phases would be too long
         totals = itertools.accumulate(round(first * growth**phase) for phase in itertools.count())
-        ends = [*itertools.takewhile(lambda end: end < _FOREVER, totals), _FOREVER]
+        ends = [*itertools.takewhile(lambda end: end < FOREVER, totals), FOREVER]
         return Timetable(layout, tables, ends, np.arange(len(ends)) % len(tables))
 
 

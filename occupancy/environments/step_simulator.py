@@ -6,12 +6,12 @@ from typing import Any
 
 from occupancy.environments.noise import Noise
 from occupancy.environments.outcomes import NO_OUTCOMES, Outcomes, draw_outcome
+from occupancy.environments.regimes import FOREVER
 from occupancy.errors import whole
 from occupancy.jit import Const, Indices, Links, Struct, Table, Vector, inline, kernel
 from occupancy.jit.exact import two_sum
 from occupancy.jit.stream import Stream, pick, restart
 
-_FOREVER = 2**62
 _STATE = ("state", "start", "rounds", "stage_start", "paid", "paid_error", "uniform_paid", "uniform_excess")
 
 
@@ -41,6 +41,8 @@ class StepSimulator(Struct):
     uniform_paid: float  # before this stage
 
     def __init__(self, environments: Sequence[Any], changes: Sequence[int], seed: int) -> None:
+        for env in environments:
+            env._require_plain("a run without episodes")
         self.environments, self.changes = [env.continuing for env in environments], changes
         self.layout, self.stream = environments[0].mdp.layout, Stream(seed)
         self.state = self.origin = _first_state(self.stream, self.layout.initial)
@@ -48,7 +50,7 @@ class StepSimulator(Struct):
 
     def enter_stage(self) -> None:
         """Load the environment that the coming step belongs to."""
-        ends = [0, *self.changes, _FOREVER]
+        ends = [0, *self.changes, FOREVER]
         stage = bisect.bisect_right(self.changes, self.rounds)
         if ends[stage] != self.stage_start:
             self.uniform_paid += (self.rounds - self.stage_start) * self.uniform_excess

@@ -16,11 +16,12 @@ from occupancy.jit.lanes import padded
 from occupancy.jit.sorting import rank_indices
 from occupancy.mdp.layered import checked_policy
 from occupancy.mdp.layout import Layout
-from occupancy.planning.row_sets import RowSets, least_expectations, pour_in_order, row_sets
-from occupancy.polytope.confidence import ConfidenceSet
+from occupancy.planning.over_sets import by_induction, sets_of
+from occupancy.planning.row_sets import RowSets, least_expectations, pour_in_order
+from occupancy.polytope.confidence import TransitionSet
 from occupancy.polytope.polytope import Polytope
 
-BoundSolver = str | Callable[[ConfidenceSet, Table], ArrayLike]
+BoundSolver = str | Callable[[Any, Table], ArrayLike]
 # Targets that share one pass over a layer while it is in the cache.
 _BATCH = 32
 _MOST_RANKED = 200
@@ -79,15 +80,11 @@ def extreme_visits(reach: Reach, policy: Const[Table], targets: Const[Indices], 
             out[first + index] = abs(value)
 
 
-def _sets_of(box: ConfidenceSet) -> RowSets:
-    return row_sets(box.upper_rows, box.lower_values, box.layout.widths[1:])
+_idle: "weakref.WeakKeyDictionary[TransitionSet, Reach]" = weakref.WeakKeyDictionary()
 
 
-_idle: "weakref.WeakKeyDictionary[ConfidenceSet, Reach]" = weakref.WeakKeyDictionary()
-
-
-def _by_dynamic_programming(box: ConfidenceSet, policy: Table, targets: Indices, sign: float) -> Vector:
-    reach = _idle.pop(box, None) or Reach(box.layout, _sets_of(box))
+def _by_dynamic_programming(box: TransitionSet, policy: Table, targets: Indices, sign: float) -> Vector:
+    reach = _idle.pop(box, None) or Reach(box.layout, sets_of(box))
     visits = np.empty(len(targets))
     for first in range(0, len(targets), 4 * _BATCH):  # in pieces, to answer Ctrl-C
         part = slice(first, first + 4 * _BATCH)
@@ -96,7 +93,7 @@ def _by_dynamic_programming(box: ConfidenceSet, policy: Table, targets: Indices,
     return visits
 
 
-def _by_linear_programs(box: ConfidenceSet, policy: Table, targets: Indices, sign: float) -> Vector:
+def _by_linear_programs(box: TransitionSet, policy: Table, targets: Indices, sign: float) -> Vector:
     import cvxpy as cp
 
     mass, aim = cp.Variable(box.layout.n_states), cp.Parameter(box.layout.n_states)
@@ -123,9 +120,9 @@ def check_bound_solver(solver: BoundSolver) -> BoundSolver:
     return solver if callable(solver) else one_of("bound solver", solver, tuple(BOUND_SOLVERS))
 
 
-def _bound(box: ConfidenceSet, policy: ArrayLike, solver: BoundSolver, states: Any, sign: float) -> Table:
-    if not isinstance(box, ConfidenceSet):
-        raise ValueError(f"expected a ConfidenceSet, not {type(box).__name__}")
+def _bound(box: TransitionSet, policy: ArrayLike, solver: BoundSolver, states: Any, sign: float) -> Table:
+    if not isinstance(box, TransitionSet):
+        raise ValueError(f"expected a ConfidenceSet or an L1Set, not {type(box).__name__}")
     layout = box.layout
     table, targets = checked_policy(layout, policy), np.arange(layout.n_states)
     if states is not None:
@@ -138,29 +135,24 @@ def _bound(box: ConfidenceSet, policy: ArrayLike, solver: BoundSolver, states: A
 
 
 def upper_occupancy(
-    box: ConfidenceSet, policy: ArrayLike, solver: BoundSolver = "dp", states: ArrayLike | None = None
+    box: TransitionSet, policy: ArrayLike, solver: BoundSolver = "dp", states: ArrayLike | None = None
 ) -> Table:
-    """u(s, a) = the maximum over models in `box` of the probability that `policy` visits (s, a).
+    """u(s, a) = the maximum of the probability that the (S, A) `policy` visits (s, a), over the models in `box`.
 
-    Returns one row for each of `states`, by default all. `solver` is "dp" (Comp-UOB), "cvxpy" (one linear
-    program a state), or a callable that takes the set and the policy and returns the whole (S, A) table.
+    `box` is a `ConfidenceSet` or an `L1Set`. Returns one row for each of `states`, by default all. `solver` is "dp"
+    (Comp-UOB), "cvxpy" (one linear program a state), or a callable that takes the set and the policy and returns the
+    whole (S, A) table.
     """
     return _bound(box, policy, solver, states, -1.0)
 
 
 def lower_occupancy(
-    box: ConfidenceSet, policy: ArrayLike, solver: BoundSolver = "dp", states: ArrayLike | None = None
+    box: TransitionSet, policy: ArrayLike, solver: BoundSolver = "dp", states: ArrayLike | None = None
 ) -> Table:
     """The minimum, where `upper_occupancy` gives the maximum."""
     return _bound(box, policy, solver, states, 1.0)
 
 
-def optimistic_values(box: ConfidenceSet, loss: Table) -> Table:
+def optimistic_values(box: TransitionSet, loss: Table) -> Table:
     """The least loss to go from each pair, over all policies and all models in the set."""
-    layout, sets = box.layout, _sets_of(box)
-    action_values = np.where(layout.available, loss, np.inf)
-    for layer in range(layout.horizon - 2, -1, -1):
-        here, ahead = (action_values[layout.offsets[h] : layout.offsets[h + 1]] for h in (layer, layer + 1))
-        least_expectations(sets, layer, ahead.min(axis=1))
-        here += sets.least[: here.size].reshape(here.shape)
-    return action_values
+    return by_induction(box, loss).action_values

@@ -1,143 +1,113 @@
-"""`plan` and `evaluate`, for either kind of model."""
+"""`plan`, `evaluate` and `policy_values`, for every kind of model, set and polytope."""
 
-import functools
-from typing import Any
+import dataclasses
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import sparse
 
-from occupancy.errors import real
-from occupancy.jit import Flags, Indices, Table, Vector
+from occupancy.errors import flag, real
+from occupancy.jit import Flags
 from occupancy.mdp import planning as by_layers
-from occupancy.mdp.graph import Graph
+from occupancy.mdp.dynamics import Walk, walk_policy
 from occupancy.mdp.layered import LayeredMDP, checked_policy
 from occupancy.mdp.planning import Plan
 from occupancy.mdp.stationary import StationaryMDP
-from occupancy.planning.stationary.choices import Choices, pairs_of
-from occupancy.planning.stationary.discounted import least_discounted
-from occupancy.planning.stationary.long_run import attaining_policy, least_gains
-from occupancy.planning.stationary.total_loss import least_until_goal
-from occupancy.planning.within_budgets import BudgetedPlanner
+from occupancy.planning.over_sets import by_induction
+from occupancy.planning.stationary.plans import best_plan, plan_of
+from occupancy.planning.within_budgets import BudgetedPlanner, policy_with
+from occupancy.polytope.confidence import TransitionSet
 from occupancy.polytope.polytope import Polytope
+
+Model = LayeredMDP | StationaryMDP | TransitionSet | Polytope
 
 
 def plan(
-    mdp: LayeredMDP | StationaryMDP | Polytope, loss: ArrayLike, *, discount: float | None = None, goal: Any = None
+    mdp: Model, loss: ArrayLike, *, discount: float | None = None, goal: Any = None, worst_case: bool = False
 ) -> Plan:
-    """A policy with the least expected loss, exactly.
+    """A policy with the least expected (S, A) `loss`, exactly, in a model, a set of models or a `Polytope`.
 
     In a layered model that is the total loss, and the policy is uniform at unreachable states. In a stationary model
     it is the total with a `discount`, or until one of the `goal` states (their indices), or both; with neither, it is
     the average in the long run. Without a discount only policies that surely reach the goal count, and a state that
-    has none has the value inf. A known model's `Polytope` serves too; within its budgets the policy may be random.
+    has none has the value inf. Over a set the model is the policy's best, or with `worst_case` its worst.
+    Within a polytope's budgets the policy may be random.
     """
-    if isinstance(mdp, Polytope):
-        return _in_polytope(mdp, loss, discount, goal)
-    if not isinstance(mdp, StationaryMDP):
-        return by_layers.plan(_layered(mdp, discount, goal), loss)
-    table, ends = mdp.layout.table("loss", loss), None if goal is None else mdp.layout.flags("goal", goal)
-    if discount is not None and real("discount", discount, least=0, most=1) < 1:
-        return _discounted(mdp, table, float(discount), ends)
-    if ends is not None:
-        return _plan(mdp, *least_until_goal(Graph(mdp), table, ends, mdp.initial > 0), table, 1.0, ends)
-    if discount is not None:
-        raise ValueError("with a discount of 1 the total loss needs a goal; for the average loss, give neither")
-    return _long_run(mdp, table)
+    task = _task(mdp, discount, goal, worst_case)
+    model, table = task.model, task.model.layout.table("loss", loss)
+    if isinstance(mdp, Polytope) and len(mdp.budgets):
+        if worst_case and not mdp.is_known:
+            raise ValueError(
+                "the worst case within budgets is not a linear program, as each cost has a worst model of its own; "
+                "plan over polytope.unconstrained"
+            )
+        value, x = BudgetedPlanner(mdp).solve(table)
+        return dataclasses.replace(policy_values(mdp, policy_with(mdp, x), table), value=value, _occupancy=x)
+    if isinstance(model, StationaryMDP):
+        return best_plan(model, table, task.discount, task.goal)
+    if isinstance(model, LayeredMDP):
+        return by_layers.plan(model, table)
+    return by_induction(model, table, None, worst_case)
 
 
-def evaluate(
-    mdp: LayeredMDP | StationaryMDP,
+def policy_values(
+    mdp: Model,
     policy: ArrayLike,
     loss: ArrayLike,
     *,
     discount: float | None = None,
     goal: Any = None,
-) -> float:
-    """The expected loss of `policy`, counted as `plan` counts it."""
-    if not isinstance(mdp, StationaryMDP):
-        return by_layers.evaluate(_layered(mdp, discount, goal), policy, loss)
-    chain, losses = under_policy(mdp, checked_policy(mdp.layout, policy), mdp.layout.table("loss", loss))
-    if discount is None and goal is None:
-        return from_start(chain, least_gains(Graph(chain), losses).gains)
-    return plan(chain, losses, discount=discount, goal=goal).value
-
-
-def under_policy(mdp: StationaryMDP, policy: Table, loss: Table) -> tuple[StationaryMDP, Table]:
-    """The model with one action that does as the policy does, and that action's losses."""
-    pairs = np.flatnonzero(policy)
-    mixture = sparse.csr_array((policy.ravel()[pairs], (pairs // mdp.n_actions, pairs)), (mdp.n_states, policy.size))
-    ids = mdp.layout.ids and mdp.layout.ids._replace(actions=np.zeros(1, int))
-    taken = np.where(policy > 0, loss, np.nan)
-    means = np.clip(mixture @ loss.ravel(), np.nanmin(taken, axis=1), np.nanmax(taken, axis=1))
-    return StationaryMDP(mixture @ mdp.transitions, initial=mdp.initial, ids=ids), means[:, None]
-
-
-def from_start(mdp: StationaryMDP, values: Vector) -> float:
-    """The mean of `values` under the initial distribution."""
-    starts = mdp.initial > 0
-    taken = values[starts]
-    return float(min(max(mdp.initial[starts] @ taken, taken.min()), taken.max()))  # equal values keep every bit
-
-
-def _layered(mdp: Any, discount: float | None, goal: Any) -> LayeredMDP:
-    if not isinstance(mdp, LayeredMDP):
-        hint = "; pass env.mdp and env.mean_loss" if hasattr(mdp, "mean_loss") else ""
-        raise ValueError(f"expected a LayeredMDP or a StationaryMDP, not {type(mdp).__name__}{hint}")
-    if discount is not None or goal is not None:
-        raise ValueError("a layered model has its discount and its goal built in; give them to env.unroll")
-    return mdp
-
-
-def _in_polytope(polytope: Polytope, loss: ArrayLike, discount: float | None, goal: Any) -> Plan:
-    if discount is not None or goal is not None:
-        raise ValueError("a polytope has its discount or its goal built in")
-    mdp, layout = polytope.mdp, polytope.layout
-    if not len(polytope.budgets):
-        return plan(mdp, loss, discount=polytope.discount if polytope.discount < 1 else None, goal=polytope.goal)
-    if not polytope.is_layered:
-        raise ValueError("planning within budgets needs a layered model; unroll it, or solve a Problem")
-    value, x = BudgetedPlanner(polytope).solve(table := layout.table("loss", loss))
-    policy, values, offsets, tables = layout.policy_of(x), np.zeros(layout.n_states), layout.offsets, mdp.transitions
-    for layer in reversed(range(layout.horizon)):  # the values are this policy's own
-        here = slice(*offsets[layer : layer + 2])
-        if layer < len(tables):
-            table[here] += (tables[layer] @ values[here.stop : offsets[layer + 2]]).reshape(-1, layout.n_actions)
-        values[here] = (policy[here] * table[here]).sum(axis=1)
-    return Plan(policy, value, values, np.where(layout.available, table, np.inf))
-
-
-def _discounted(mdp: StationaryMDP, loss: Table, discount: float, goal: Flags | None) -> Plan:
-    allowed = mdp.available if goal is None else mdp.available & ~goal[:, None]
-    return _plan(mdp, *least_discounted(Choices.of(mdp, loss, allowed, discount)), loss, discount, goal)
-
-
-def _long_run(mdp: StationaryMDP, loss: Table) -> Plan:
-    graph = Graph(mdp)
-    least = least_gains(graph, loss)
-    pairs, bias = attaining_policy(graph, loss, least)
-    return _plan(mdp, pairs, least.gains, 0 * loss, 1.0, None, bias)
-
-
-def _plan(
-    mdp: StationaryMDP,
-    pairs: Indices,
-    values: Vector,
-    loss: Table,
-    discount: float,
-    goal: Flags | None,
-    bias: Vector | None = None,
+    worst_case: bool = False,
 ) -> Plan:
-    """Where the pair is -1 no action matters, and the policy takes the first that is available."""
-    if goal is not None:
-        pairs = np.where(pairs < 0, pairs_of(mdp.available.argmax(axis=1), mdp.n_actions), pairs)
-    policy = np.zeros(mdp.layout.shape)
-    policy.ravel()[pairs] = 1.0
-    # They take a pass over the whole model, which planning itself can often do without.
-    action_values = functools.partial(_action_values, mdp, values, loss, discount, goal)
-    return Plan(policy, from_start(mdp, values), values.copy(), action_values, bias)
+    """The `value`, `state_values`, `action_values` and `occupancy` of an (S, A) `policy` under an (S, A) `loss`.
+
+    The model and the options are those of `plan`, but budgets play no part.
+    """
+    task = _task(mdp, discount, goal, worst_case)
+    model, layout = task.model, task.model.layout
+    checked, table = checked_policy(layout, policy), layout.table("loss", loss)
+    if isinstance(model, StationaryMDP):
+        return plan_of(model, table, task.discount, task.goal, checked)
+    return by_induction(model, table, checked, worst_case)
 
 
-def _action_values(mdp: StationaryMDP, values: Vector, loss: Table, discount: float, goal: Flags | None) -> Table:
-    table = loss + discount * (mdp.transitions @ values).reshape(loss.shape)
-    return np.where(mdp.available, table if goal is None else np.where(goal[:, None], 0.0, table), np.inf)
+def evaluate(
+    mdp: Model,
+    policy: ArrayLike,
+    loss: ArrayLike,
+    *,
+    discount: float | None = None,
+    goal: Any = None,
+    worst_case: bool = False,
+) -> float:
+    """The expected loss of `policy`: the `value` of `policy_values`, which takes the same arguments."""
+    model = _task(mdp, discount, goal, worst_case).model
+    if not isinstance(model, LayeredMDP):
+        return policy_values(mdp, policy, loss, discount=discount, goal=goal, worst_case=worst_case).value
+    table = model.layout.table("loss", loss)
+    return walk_policy(model.dynamics, checked_policy(model.layout, policy), table, Walk(model.n_states))
+
+
+class _Task(NamedTuple):
+    model: LayeredMDP | StationaryMDP | TransitionSet
+    discount: float | None  # None in the long run, and 1 for a plain total until the goal
+    goal: Flags
+
+
+def _task(model: Any, discount: float | None, goal: Any, worst_case: bool) -> _Task:
+    flag("worst_case", worst_case)
+    if not isinstance(model, Model):
+        hint = "; pass env.mdp and env.mean_loss" if hasattr(model, "mean_loss") else ""
+        raise ValueError(f"expected a model, a set of models or a Polytope, not {type(model).__name__}{hint}")
+    if not isinstance(model, StationaryMDP) and (discount is not None or goal is not None):
+        if isinstance(model, Polytope):
+            raise ValueError("a polytope has its discount or its goal built in")
+        raise ValueError("a layered model has its discount and its goal built in; give them to env.unroll")
+    if isinstance(model, Polytope):
+        model, discount, goal = model.model, model.discount if model.discount < 1 else None, model.goal
+    if goal is None and discount is not None and real("discount", discount, least=0, most=1) == 1:
+        raise ValueError("with a discount of 1 the total loss needs a goal; for the average loss, give neither")
+    if discount is not None or goal is not None:
+        discount = real("discount", 1.0 if discount is None else discount, least=0, most=1)
+    layout = model.layout
+    return _Task(model, discount, np.zeros(layout.n_states, bool) if goal is None else layout.flags("goal", goal))

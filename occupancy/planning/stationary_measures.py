@@ -6,9 +6,10 @@ from numpy.typing import ArrayLike
 from occupancy.jit import Table, Vector
 from occupancy.mdp.graph import Graph
 from occupancy.mdp.stationary import StationaryMDP, stationary
-from occupancy.planning.plan import from_start, under_policy
 from occupancy.planning.stationary.long_run import least_gains
+from occupancy.planning.stationary.plans import from_start
 from occupancy.planning.stationary.total_loss import least_until_goal
+from occupancy.planning.stationary.visits import under_policy
 
 
 def optimal_gain(mdp: StationaryMDP, loss: ArrayLike) -> float:

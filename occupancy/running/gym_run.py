@@ -74,6 +74,8 @@ def run_gymnasium(
     """
     learner = as_learner(learner, gymnasium_layout(env, horizon))
     is_continuing, layout = isinstance(learner, ContinuingLearner), learner.layout
+    if (information := getattr(learner, "information", "bandit")) != "bandit":
+        raise ValueError(f"run_gymnasium shows each step's own loss, and not {information!r} information")
     if not layout.same_pairs(gymnasium_layout(env, None if is_continuing else max(layout.horizon - 1, 1))):
         raise ValueError(f"the learner was built for {layout}, and not on gymnasium_layout(env, horizon)")
     unit, count, start = ("step", steps, learner.steps) if is_continuing else ("episode", episodes, learner.episodes)

@@ -3,9 +3,11 @@
 import functools
 import inspect
 import os
+from collections.abc import Callable
 from typing import Any
 
 from occupancy.environments.catalogue import CATALOGUE
+from occupancy.environments.changing import ChangingEnvironment
 from occupancy.environments.environment import Environment
 from occupancy.environments.importers.gym import from_gymnasium
 from occupancy.environments.importers.model_files import SUFFIXES, read_model
@@ -49,18 +51,28 @@ def environment_factory(name: Any) -> Factory:
 
 
 def build_environment(
-    name: Any, episodic: bool, horizon: int | None, noise: str | None, regime: str | None, options: dict[str, Any]
-) -> Environment:
-    """The named environment. A stationary one is unrolled if it is to be `episodic`."""
-    env = named_environment(name, horizon, noise, options)
-    if not episodic:
+    name: Any, episodic: bool, horizon: int | str | None, noise: str | None, regime: str | None, options: dict[str, Any]
+) -> Any:
+    """The named environment. A stationary one is unrolled if it is to be `episodic`, unless the horizon is "goal"."""
+    env = named_environment(name, None if horizon == "goal" else horizon, noise, options)
+    if horizon == "goal":
+        if not episodic or env.polytope.goal is None:
+            raise ValueError(f'the horizon "goal" needs episodes, and a goal without a discount; {name} is {env}')
+    elif not episodic:
         stationary(env.mdp)
     elif isinstance(env.mdp, StationaryMDP):
-        env = env.unroll(env.time_limit or DEFAULT_HORIZON)
-    return env if regime is None else env.with_regime(from_text("regime", regime, REGIMES))
+        env = _each(env, lambda own: own.unroll(own.time_limit or DEFAULT_HORIZON))
+    return env if regime is None else _each(env, lambda own: own.with_regime(from_text("regime", regime, REGIMES)))
 
 
-def named_environment(name: Any, horizon: int | None, noise: str | None, options: dict[str, Any]) -> Environment:
+def _each(env: Any, change: Callable[[Environment], Environment]) -> Any:
+    """The changed environment, or a `ChangingEnvironment` with each of its own changed."""
+    if isinstance(env, Environment):
+        return change(env)
+    return ChangingEnvironment(list(map(functools.cache(change), env.environments)), env.changes)
+
+
+def named_environment(name: Any, horizon: Any, noise: str | None, options: dict[str, Any]) -> Any:
     """The named environment, unrolled if there is a horizon. A stationary one takes a start, a goal and a discount."""
     factory, law = environment_factory(name), None if noise is None else from_text("noise", noise, NOISES)
     parameters = inspect.signature(factory).parameters
@@ -72,18 +84,23 @@ def named_environment(name: Any, horizon: int | None, noise: str | None, options
         env = from_gymnasium(factory(**options), initial=task.pop("start", None))
     else:
         env = call(name, factory, **options)
-    if not isinstance(env, Environment):
+    if not isinstance(env, Environment | ChangingEnvironment):
         raise ValueError(f"{name} returned a {type(env).__name__}, not an Environment")
-    if law is not None and env.noise is not None and not is_users(name):
-        raise ValueError(f"{name} has its own noise and takes no other")
-    env = env.with_noise(law) if law is not None or (noise is not None and is_users(name)) else env
-    env = _with_task(name, env, task) if task else env
-    return env if horizon is None else env.unroll(horizon)
+
+    def adjusted(own: Environment) -> Environment:
+        if law is not None and own.noise is not None and not is_users(name):
+            raise ValueError(f"{name} has its own noise and takes no other")
+        own = own.with_noise(law) if law is not None or (noise is not None and is_users(name)) else own
+        own = _with_task(name, own, task) if task else own
+        return own if horizon is None else own.unroll(horizon)
+
+    return _each(env, adjusted)
 
 
 def _with_task(name: Any, env: Environment, task: dict[str, Any]) -> Environment:
     if not isinstance(env.mdp, StationaryMDP):
         raise ValueError(f"{name} has layers, so it takes no {next(iter(task))}")
+    env._require_plain(f"a new {next(iter(task))}")
     mdp, goal, states = env.mdp, [] if env.goal is None else env.goal.tolist(), env.ids.states
     if "start" in task:
         initial = start_distribution(task["start"], states)

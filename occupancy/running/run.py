@@ -17,9 +17,8 @@ from occupancy.algorithms.episodic import EpisodicLearner
 from occupancy.algorithms.learner import running
 from occupancy.environments.changing import ChangingEnvironment
 from occupancy.environments.environment import Environment
+from occupancy.environments.simulators import comparator_for, simulator_of
 from occupancy.errors import one_of, whole
-from occupancy.mdp.layered import layered
-from occupancy.mdp.stationary import stationary
 from occupancy.progress import progress_bar
 from occupancy.running.continuing import ContinuingMatch
 from occupancy.running.episodic import EpisodicMatch
@@ -45,11 +44,16 @@ def run(
     seed: int = 0,
     *,
     steps: int | None = None,
+    comparator: str | None = None,
     times: ArrayLike | None = None,
     record: bool | str = False,
     progress: bool = True,
 ) -> Result:
     """Advance `learner` in place by `episodes` episodes of `env`, or by `steps` if it has no episodes.
+
+    In a stationary environment with a goal, an episode lasts until the goal. Regret is against the `comparator`:
+    "static", the best fixed policy in hindsight, or "dynamic", each episode's own best policy. The default is static,
+    except in a `ChangingEnvironment`.
 
     Draws depend on `seed` and the learner's episode count, so two runs of 50 equal one of 100. `times`
     are the counts at which to report regret. With `record=True`, `result.trace` holds the trajectories,
@@ -61,7 +65,8 @@ def run(
         raise ValueError(f"expected an Environment, not {type(env).__name__}")
     agent = learner.agent if isinstance(learner, Adapter) else learner
     with running(agent, is_stepped=not runs_on_its_core(agent)):
-        return _run(as_learner(learner, env.mdp.layout), env, episodes, seed, steps, times, record, progress)
+        player, comparator = as_learner(learner, env.mdp.layout), comparator_for(env, comparator)
+        return _run(player, env, episodes, seed, steps, comparator, times, record, progress)
 
 
 def _run(
@@ -70,6 +75,7 @@ def _run(
     episodes: int | None,
     seed: int,
     steps: int | None,
+    comparator: str,
     times: ArrayLike | None,
     record: bool | str,
     progress: bool,
@@ -77,19 +83,22 @@ def _run(
     unit = "episode" if isinstance(learner, EpisodicLearner) else "step"
     if (episodes is None) == (steps is None) or (steps is None) != (unit == "episode"):
         raise ValueError(f"{learner.name} counts {unit}s, so pass {unit}s= and nothing else")
-    (layered if unit == "episode" else stationary)(env.mdp)
+    simulator = simulator_of(env, seed, getattr(learner, "information", "bandit"), comparator, unit)
     count, start = whole(f"{unit}s", steps if episodes is None else episodes), getattr(learner, f"{unit}s")
     if not isinstance(record, bool):
         one_of("thing to record", record, ("iterates",))
-    if record and hasattr(learner.core, "all_losses"):
+    if record and getattr(learner, "information", None) == "full":
         raise ValueError("a trace holds only the losses along each trajectory, so full information cannot be recorded")
+    if record and unit == "episode" and not env.mdp.dynamics.is_layered:
+        raise ValueError("a trace holds episodes of one length, so those that last until a goal cannot be recorded")
     pairs = learner.layout.available.size if record == "iterates" and unit == "episode" else 0
     report = Report(start, count, times, learner.layout.horizon if record else 0, pairs)
-    _check_fit(learner, env.mdp)
+    for each in set(getattr(env, "environments", [env])):
+        _check_fit(learner, each)
     with learner.lock:
-        simulator = _open_accounts(learner, env, seed, start)
+        _open_accounts(learner, env, simulator, start)
         adopted = learner.adopt_seed(seed)
-        match = EpisodicMatch(learner, env.mdp, simulator) if unit == "episode" else ContinuingMatch(learner, simulator)
+        match = EpisodicMatch(learner, simulator) if unit == "episode" else ContinuingMatch(learner, simulator)
         match.play(report, start)  # loads or compiles the loop, off the clock
         began = time.perf_counter()
         match.play(report, start + 1)
@@ -108,7 +117,8 @@ def _run(
         learner.diagnostics(),
         {"learner": {name: encode_setting(value) for name, value in learner.settings.items()}, "versions": versions()},
         _trace(learner, report, adopted) if record else None,
-        report.violation if getattr(env, "has_budgets", False) else None,
+        report.violation if env.has_budgets else None,
+        comparator,
     )
 
 
@@ -156,7 +166,7 @@ def run_batch(
 
     def one(job: tuple[Any, Any, int]) -> Result:
         _interruption.stop = stop
-        return run(job[0], job[1], episodes, job[2], **{"progress": False} | options)
+        return run(job[0], job[1], episodes, job[2], **dict[str, Any](progress=False) | options)
 
     with ThreadPoolExecutor(thread_count(threads)) as pool:
         try:
@@ -165,15 +175,20 @@ def run_batch(
             stop.set()  # Ctrl-C reaches this thread only
 
 
-def _check_fit(learner: Any, mdp: Any) -> None:
-    layout = learner.layout
+def _check_fit(learner: Any, env: Environment) -> None:
+    layout, mdp = learner.layout, env.mdp
+    if isinstance(learner, EpisodicLearner) and not isinstance(learner, Adapter):
+        if learner._goal is None and env.goal is not None:
+            raise ValueError(f"{learner.name} plays episodes of one length; give it an environment by .unroll(horizon)")
+        if learner._goal is not None and not np.array_equal(np.flatnonzero(learner._goal), env.goal):  # type: ignore[arg-type]
+            raise ValueError("the learner was built for a goal that is not the environment's")
     if not layout.same_pairs(mdp.layout):
         raise ValueError(
             f"the learner was built for {layout}, and the environment's {mdp.layout} "
             "differs in its layers or its available actions"
         )
     pools = shares_layers(layout, learner.settings) and getattr(learner, "known_model", None) is None
-    if pools and not mdp.layout.unrolled:
+    if pools and mdp.dynamics.is_layered and not mdp.layout.unrolled:
         tables = mdp.transitions
         if any((table != tables[0]).nnz for table in tables[1:]):
             raise ValueError(
@@ -182,9 +197,8 @@ def _check_fit(learner: Any, mdp: Any) -> None:
             )
 
 
-def _open_accounts(learner: Any, env: Environment | ChangingEnvironment, seed: int, start: int) -> Any:
-    """A simulator that carries on from the learner's last run, if that ended here and in this environment."""
-    simulator: Any = env.simulator(seed)
+def _open_accounts(learner: Any, env: Environment | ChangingEnvironment, simulator: Any, start: int) -> None:
+    """Let the simulator carry on from the learner's last run, if that ended here and in this environment."""
     simulator.start = start
     earlier = learner.accounts
     if earlier is not None and earlier.fingerprint == _fingerprint_like(earlier.fingerprint, env):
@@ -192,7 +206,6 @@ def _open_accounts(learner: Any, env: Environment | ChangingEnvironment, seed: i
         if progress["start"] + progress["rounds"] == start:
             simulator.resume(progress)
     simulator.fingerprint, learner.accounts = env.fingerprint, simulator
-    return simulator
 
 
 def _fingerprint_like(stored: str, env: Environment | ChangingEnvironment) -> str:

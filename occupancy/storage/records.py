@@ -44,6 +44,7 @@ class ResultRecord(Record):
     diagnostics: dict[str, Any]
     settings: dict[str, Any]
     violation: Any = None
+    comparator: Literal["static", "dynamic"] = "static"
 
 
 Shape = TypeVar("Shape", bound=msgspec.Struct)

@@ -13,7 +13,8 @@ class Result:
 
     `times` count the learner's episodes (or steps, as `unit` says) from its creation. If it had played
     in this environment before, the regret carries on from there. `settings` hold all the learner's
-    constants and the versions that produced the result; a sweep adds the run's description.
+    constants and the versions that produced the result; a sweep adds the run's description. The `comparator` is
+    "static", the best fixed policy in hindsight, or "dynamic", each episode's own best policy.
     """
 
     label: str
@@ -29,6 +30,7 @@ class Result:
     settings: dict[str, Any]
     trace: Trace | None = None
     violation: Vector | None = None
+    comparator: str = "static"
 
     @property
     def speed(self) -> float:
@@ -36,7 +38,8 @@ class Result:
         return float(self.times[-1] - self.start) / self.seconds
 
     def __repr__(self) -> str:
+        regret = "dynamic regret" if self.comparator == "dynamic" else "regret"
         return (
-            f"<{self.label}: regret {self.regret[-1]:.6g} after {self.times[-1]:,} {self.unit}s, "
+            f"<{self.label}: {regret} {self.regret[-1]:.6g} after {self.times[-1]:,} {self.unit}s, "
             f"uniform policy {self.uniform_regret[-1]:.6g}>"
         )

@@ -16,9 +16,10 @@ from occupancy.algorithms.learner import planned_episodes
 from occupancy.errors import flag, one_of, real
 from occupancy.estimators.centring import Centres, Centring, FixedCentre
 from occupancy.estimators.losses import Bonus, ImportanceWeighted, LossEstimator
-from occupancy.mdp.inputs import numbers
+from occupancy.mdp.inputs import as_array, numbers
 from occupancy.mdp.layered import LayeredMDP, layered
 from occupancy.mdp.layout import Layout
+from occupancy.planning.plan import policy_values
 from occupancy.polytope.confidence import TransitionSet, confidence_log
 from occupancy.polytope.polytope import Polytope
 from occupancy.regularisers.separable import Regulariser
@@ -28,10 +29,11 @@ _HINTS_FROM_LOSSES = {"last": LastLoss, "mean": MeanLoss}
 
 
 class FTRL(FTRLLearner):
-    """x = argmin <x, hint + sum of (estimate - bonus)> + regulariser(x) / rate(t) over a layered polytope.
+    """x = argmin <x, hint + sum of (estimate - bonus)> + regulariser(x) / rate(t) over a polytope.
 
-    `mdp` is a model, a confidence set, or a `Polytope` of either, which may have budgets. Given only a `Layout`, it
-    learns a `confidence` set, "box" or "l1", whose logarithmic term is `log_scale` ln(H S A `episodes` / `delta`).
+    `mdp` is a layered model, a confidence set, or a `Polytope`: of either, or until a goal, with or without budgets.
+    Given only a `Layout`, it learns a `confidence` set, "box" or "l1", whose logarithmic term is
+    `log_scale` ln(H S A `episodes` / `delta`). (K, S, A) `costs` and (K,) `budgets` then limit that set's polytope.
 
     `rate` is a number, an (S, A) table, a function of t that returns either, a `LearningRate` or `PairRates`.
     `estimator` is a `LossEstimator` or a function of (t, loss, x, u), and `bonus` a `Bonus` or a function of (t, x).
@@ -65,6 +67,8 @@ class FTRL(FTRLLearner):
         episodes: int | None = None,
         delta: float | None = None,
         log_scale: float | None = None,
+        costs: ArrayLike | None = None,
+        budgets: ArrayLike | None = None,
     ) -> None:
         of_set: dict[str, Any] = {
             "confidence": confidence,
@@ -72,9 +76,15 @@ class FTRL(FTRLLearner):
             "delta": delta,
             "log_scale": log_scale,
         }
+        if costs is not None or budgets is not None:
+            of_set |= {"costs": costs, "budgets": budgets}
+        if information == "aggregate":
+            raise ValueError("FTRL estimates each pair's loss from its own, so it cannot learn from an episode's total")
+        self.information = one_of("information", information, ("bandit", "full"))
         polytope, uncertainty = _learned_set(mdp, solver, **of_set) if isinstance(mdp, Layout) else _given(mdp, of_set)
         self.layout = layout = mdp if isinstance(mdp, Layout) else polytope.layout
         self.known_model = polytope.mdp if polytope.is_known else None
+        self._goal, is_full = polytope.goal, information == "full"
         shared_rate, pair_rates = _rates(rate)
         parts = Parts(
             shared_rate,
@@ -90,12 +100,13 @@ class FTRL(FTRLLearner):
             eta = numbers("rate", first if first.ndim else np.full(layout.shape, first), layout.shape)
         self.parts = parts
         self._lead(lambda leader: ComposedCore(leader, parts), polytope, regulariser, solver, eta)
-        core, is_full = self.core, one_of("information", information, ("bandit", "full")) == "full"
-        core.uncertainty, core.feedback, core.is_mirror = (
-            uncertainty,
-            Feedback(layout, delay, is_full),
-            flag("mirror", mirror),
-        )
+        core = self.core
+        core.uncertainty, core.is_mirror = uncertainty, flag("mirror", mirror)
+        core.feedback, core.has_goal = Feedback(layout, delay, is_full), self._goal is not None
+        if core.has_goal:
+            core.support = polytope.support.copy()
+            if core.feedback.delays.any() and not is_full:
+                raise ValueError("until a goal, episodes have any length, so a delay needs full information")
         core.next_centres, core.has_moving_centres = (
             Centres(layout, parts.centring),
             type(parts.centring) is not FixedCentre,
@@ -121,7 +132,7 @@ class FTRL(FTRLLearner):
         if not polytope.is_known:
             tables = [table / np.maximum(table.sum(axis=1), 1e-300)[:, None] for table in model.upper]
             model = LayeredMDP(tables, layout.initial, layout.n_actions, layout.available)
-        x = model.occupancy(policy)
+        x = policy_values(model if polytope.is_layered else polytope, policy, policy).occupancy
         if not (x[polytope.support] > 0).all():
             raise ValueError("start must give every available action a positive probability")
         if self._leader.problem.is_on_transitions:
@@ -140,8 +151,8 @@ class FTRL(FTRLLearner):
             core.hint.fill(1, core.centres.centre)
         self._leader.add(weight * core.centres.centre * core.support)
 
-    def update(self, states: ArrayLike, actions: ArrayLike, losses: ArrayLike | None) -> None:
-        """Learn from one episode: H states, numbered overall, with their actions and losses.
+    def update(self, states: ArrayLike, actions: ArrayLike, losses: ArrayLike | None, costs: Any = None) -> None:
+        """Learn from one episode: its states, numbered overall, with their actions and losses. `costs` are not read.
 
         With full information, `losses` is an (S, A) table. With a `delay` it may be None, if `receive` follows
         within that many episodes. Bad input raises ValueError and leaves the learner as it was.
@@ -153,7 +164,9 @@ class FTRL(FTRLLearner):
         try:
             core.feedback.is_withheld = is_withheld
             super().update(
-                states, actions, np.zeros(self.layout.horizon) if losses is None or self._is_full else losses
+                states,
+                actions,
+                np.zeros(as_array("states", states).size) if losses is None or self._is_full else losses,
             )
         finally:
             core.feedback.is_withheld = False
@@ -166,7 +179,7 @@ class FTRL(FTRLLearner):
         seen = (
             layout.table("losses", losses)[layout.available]
             if self._is_full
-            else self._steps("losses", losses, np.float64)
+            else self._steps("losses", losses, np.float64, layout.horizon)
         )
         if not np.isfinite(seen).all():
             raise ValueError(f"losses must be finite, not {seen.tolist()}")
@@ -175,7 +188,7 @@ class FTRL(FTRLLearner):
     def diagnostics(self) -> dict[str, float]:
         """The share of losses that were skipped, the solver's work, and the epochs of a set that it learns."""
         core = self.core
-        own = {"skipped_share": core.skipped / max(1, self.episodes * core.feedback.losses.shape[1])}
+        own = {"skipped_share": core.skipped / max(1, core.losses_seen or self.episodes * core.feedback.count)}
         if isinstance(core.uncertainty, LearnedSet):
             own["epochs"] = core.uncertainty.model.epoch
         return super().diagnostics() | own
@@ -186,7 +199,7 @@ class FTRL(FTRLLearner):
 
     @property
     def _is_full(self) -> bool:
-        return "all_losses" in vars(self.core)
+        return self.information == "full"
 
 
 def _given(model: Any, of_set: dict[str, Any]) -> tuple[Polytope, Uncertainty]:
@@ -197,8 +210,8 @@ def _given(model: Any, of_set: dict[str, Any]) -> tuple[Polytope, Uncertainty]:
         if isinstance(model, Polytope)
         else Polytope(model if isinstance(model, TransitionSet) else layered(model))
     )
-    if not polytope.is_layered:
-        raise ValueError(f"a learner with episodes needs a layered polytope; for a {polytope.kind} one, step a Leader")
+    if polytope.kind not in ("layered", "goal"):
+        raise ValueError(f"episodes need a layered polytope or a goal; for a {polytope.kind} one, step a Leader")
     return polytope, Uncertainty() if polytope.is_known else FixedSet(polytope.model)
 
 
@@ -209,13 +222,18 @@ def _learned_set(
     episodes: int | None,
     delta: float | None,
     log_scale: float | None,
+    costs: Any = None,
+    budgets: Any = None,
 ) -> tuple[Polytope, Uncertainty]:
     if solver != "newton":
         raise ValueError('only solver="newton" can follow a confidence set that is being learned')
     kind = LEARNED_SETS[one_of("confidence", "box" if confidence is None else confidence, tuple(LEARNED_SETS))]
     log_term = confidence_log(layout, planned_episodes(episodes, "practical"), 0.05 if delta is None else delta)
     uncertainty = kind(layout, log_term * real("log_scale", 1.0 if log_scale is None else log_scale, above=0))
-    return Polytope(uncertainty.first_set()), uncertainty
+    if (costs is None) != (budgets is None):
+        raise ValueError("costs and budgets go together")
+    polytope = Polytope(uncertainty.first_set())
+    return polytope if costs is None else polytope.subject_to(costs, budgets), uncertainty
 
 
 def _rates(rate: Any) -> tuple[LearningRate, PairRates | None]:

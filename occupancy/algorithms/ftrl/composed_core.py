@@ -21,15 +21,19 @@ class ComposedCore(FTRLCore):
     next_centres: Centres  # which take the place of `centres` once nothing can raise any more
     next_rates: Table  # empty if all pairs share a rate
     is_mirror: bool
+    has_goal: bool
     has_moving_centres: bool
     is_optimistic: bool
     asks_hint: bool  # and does not take it from the losses seen
+    losses_seen: int  # counted only if episodes last until a goal
     origin: float  # subtracted from every loss, which moves no policy's regret
 
     def state(self) -> State:
         yield from self.uncertainty.state(self.leader)
         yield from super().state()
         yield from self.feedback.state()
+        if self.has_goal:
+            yield Field("losses_seen", self, "losses_seen")
         if self.is_optimistic:
             yield Field("hint", self.centres, "centre")
 
@@ -54,6 +58,7 @@ class ComposedCore(FTRLCore):
         if self.has_moving_centres:
             _copy_centres(self.next_centres, self.centres)
         self.clock, self.skipped = t, self.skipped + skipped
+        self.losses_seen += self.feedback.count * self.has_goal
         self.uncertainty.learn(self.leader, states, actions)
 
 
@@ -66,6 +71,9 @@ def _send(core: ComposedCore, t: int, states: Const[Indices], actions: Const[Ind
         for column, pair in enumerate(feedback.pairs[row]):
             feedback.losses[row, column], feedback.centre[row, column] = core.all_losses.flat[pair], centre.flat[pair]
         return
+    feedback.count = len(states)
+    if feedback.count > feedback.pairs.shape[1]:
+        feedback.widen(feedback.count)
     core.uncertainty.bound(core.leader, states, actions, feedback.upper[row])
     for step in range(len(states)):
         feedback.pairs[row, step] = pair = states[step] * centre.shape[1] + actions[step]
@@ -77,7 +85,7 @@ def _send(core: ComposedCore, t: int, states: Const[Indices], actions: Const[Ind
 def _take_in(core: ComposedCore, row: int) -> int:
     """Add the estimate of an episode whose losses have arrived. Returns how many of them were skipped."""
     feedback, centres, skipped = core.feedback, core.next_centres, 0
-    for column, pair in enumerate(feedback.pairs[row]):
+    for column, pair in enumerate(feedback.pairs[row, : feedback.count]):
         loss = feedback.losses[row, column] - core.origin
         if core.support.flat[pair]:
             surprise, x, u = loss - feedback.centre[row, column], feedback.x[row, column], feedback.upper[row, column]

@@ -5,7 +5,7 @@ from numpy.typing import ArrayLike
 
 from occupancy.algorithms.state import Field, State
 from occupancy.errors import TooLargeError, whole
-from occupancy.jit import Counts, Indices, Struct, Table, inline
+from occupancy.jit import Counts, Indices, Struct, Table, inline, virtual
 from occupancy.mdp.layout import Layout
 
 WITHHELD = -1  # in the place of the episode in which losses are due, until the user hands them in
@@ -20,6 +20,7 @@ class Feedback(Struct):
 
     delays: Indices  # of episodes 1, 2, ..., over and over
     is_withheld: bool  # the coming episode's losses will be handed in later
+    count: int  # of the columns in use, which varies only if episodes last until a goal
     played: Indices
     due: Indices
     pairs: Counts  # s * A + a
@@ -38,8 +39,15 @@ class Feedback(Struct):
         self.delays, self.pairs = np.array(delays, np.int64), np.zeros(shape, np.int64)
         self.played, self.due = np.zeros((2, shape[0]), np.int64)
         self.losses, self.x, self.upper, self.centre = np.zeros((4, *shape))
+        self.count = shape[1]
         if is_full:
             self.pairs[:], self.x[:], self.upper[:] = np.flatnonzero(layout.available), 1.0, 1.0
+
+    @virtual
+    def widen(self, count: int) -> None:
+        """Make room for so many losses, in a ring where none is waiting."""
+        self.pairs = np.zeros((1, 2 * count), np.int64)
+        self.losses, self.x, self.upper, self.centre = np.zeros((4, 1, 2 * count))
 
     def state(self) -> State:
         """What a checkpoint holds. Without delays nothing waits."""

@@ -10,10 +10,10 @@ from occupancy.algorithms.ftrl.learned_model import LearnedModel, count_trajecto
 from occupancy.algorithms.state import State
 from occupancy.jit import Const, Indices, Struct, Table, Vector, kernel, virtual
 from occupancy.mdp.dynamics import row_span
-from occupancy.mdp.inputs import Rows
 from occupancy.mdp.layout import Layout
 from occupancy.planning.occupancy_bounds import Reach, extreme_visits
-from occupancy.planning.row_sets import RowSets, row_sets
+from occupancy.planning.over_sets import sets_of
+from occupancy.planning.row_sets import RowSets
 from occupancy.polytope.confidence import TransitionSet
 from occupancy.polytope.l1_set import L1Set
 from occupancy.solvers.leader_core import LeaderCore
@@ -45,16 +45,7 @@ class FixedSet(Uncertainty):
     reach: Reach
 
     def __init__(self, given: TransitionSet) -> None:
-        layout = given.layout
-        if not isinstance(given, L1Set):
-            self.reach = Reach(layout, row_sets(given.upper_rows, given.lower_values, layout.widths[1:]))
-            return
-        centres = [Rows(table.indptr, table.indices, table.data) for table in given.centre.transitions]
-        sets = row_sets(centres, [np.zeros(len(rows.probability)) for rows in centres], layout.widths[1:])
-        for first, (start, end) in zip(sets.first_row[:-1], itertools.pairwise(layout.offsets[:-1]), strict=True):
-            moved = given.radius[start:end].ravel() / 2
-            sets.free[first : first + len(moved)], sets.spare[first : first + len(moved)] = moved, 1 - moved
-        self.reach = Reach(layout, sets)
+        self.reach = Reach(given.layout, sets_of(given))
 
     @kernel
     def bound(self, leader: LeaderCore, states: Const[Indices], actions: Const[Indices], upper: Vector) -> None:

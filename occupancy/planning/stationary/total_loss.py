@@ -3,7 +3,7 @@
 import numpy as np
 
 from occupancy.errors import SolverError
-from occupancy.jit import Flags, Indices, Table, Vector
+from occupancy.jit import Flags, Indices, Mask, Table, Vector
 from occupancy.mdp.graph import Graph
 from occupancy.planning.stationary.choices import Choices, closed_classes, pairs_of
 from occupancy.planning.stationary.evaluation import Evaluation, require_resolved
@@ -12,19 +12,26 @@ from occupancy.planning.stationary.systems import Effort
 MAX_ROUNDS = 10_000
 
 
+class NoLowerBoundError(ValueError):
+    """The policy that takes these `pairs` returns to `state` for ever, at a negative loss."""
+
+    state: int
+    pairs: Indices
+
+
 def iterate_policies(choices: Choices, policy: Indices, boundary: Vector | None = None) -> tuple[Evaluation, Indices]:
     """Improve a policy that surely stops, until none is better or a better one never stops.
 
-    Returns the last that stops, and the states on the loops of the one that does not.
+    Returns the last that stops, and the pairs on the loops of the one that does not, with -1 at all other states.
     """
     effort = Effort()
     for _ in range(MAX_ROUNDS):
         evaluation = Evaluation(choices, policy, effort, boundary)
         better = evaluation.better_policy()
         if better is None:
-            return evaluation, policy[:0]
-        if choices.discount == 1 and len(looping := np.flatnonzero(closed_classes(choices, better) >= 0)):
-            return evaluation, looping
+            return evaluation, np.full(len(policy), -1)
+        if choices.discount == 1 and (is_looping := closed_classes(choices, better) >= 0).any():
+            return evaluation, np.where(is_looping, better, -1)
         policy = better
     raise SolverError(f"policy iteration has not ended after {MAX_ROUNDS:,} rounds")
 
@@ -38,13 +45,15 @@ def require_exact(evaluation: Evaluation) -> None:
         require_resolved(system.solve(savings) > 1e-10 * system.solve(losses) + 1e-250)
 
 
-def least_until_goal(graph: Graph, loss: Table, goal: Flags, starts: Flags) -> tuple[Indices, Vector]:
+def least_until_goal(
+    graph: Graph, loss: Table, goal: Flags, starts: Flags, allowed: Mask | None = None
+) -> tuple[Indices, Vector]:
     """The pairs and the values of the best policy among those that surely reach the goal.
 
     The pair is -1 at the goal, and where no policy is sure to reach it. There the value is inf.
     """
     mdp = graph.chain
-    sure, safe = graph.almost_sure(goal)
+    sure, safe = graph.almost_sure(goal, allowed)
     if (starts & ~sure).any():
         is_cut_off = graph.reachable(start=starts) & (graph.hops(goal) < 0)
         stuck, trap = (starts & ~sure).argmax(), is_cut_off.argmax()
@@ -56,10 +65,12 @@ def least_until_goal(graph: Graph, loss: Table, goal: Flags, starts: Flags) -> t
         )
     policy = pairs_of(graph.approach(goal, safe), mdp.n_actions)
     evaluation, looping = iterate_policies(Choices.of(mdp, loss, safe), policy)
-    if len(looping):
-        raise ValueError(
-            f"the total loss has no lower bound: a policy can return to {mdp.layout.place(looping[0])} "
+    for state in np.flatnonzero(looping >= 0)[:1]:
+        error = NoLowerBoundError(
+            f"the total loss has no lower bound: a policy can return to {mdp.layout.place(state)} "
             "for ever, at a negative loss; give a discount"
         )
+        error.state, error.pairs = state, looping
+        raise error
     require_exact(evaluation)
     return evaluation.policy, np.where(sure, evaluation.values[0], np.inf)
