@@ -182,8 +182,10 @@ def test_what_the_rounding_of_a_bound_or_a_budget_decides_is_forgiven():
 @pytest.mark.parametrize("polytope", POLYTOPES)
 @pytest.mark.parametrize("iterates", [True, False])
 def test_the_ways_for_large_models_agree(polytope, iterates, monkeypatch):
-    monkeypatch.setattr(linear, "_MOST_BAND_WORK", -1)
-    monkeypatch.setattr(linear, "_MOST_ITERATIONS", 2000 if iterates else 1)
+    """An iteration alone, and the sparse factor after one that fails."""
+    monkeypatch.setattr(linear, "_MOST_BAND_ENTRIES", -1)
+    monkeypatch.setattr(linear, "_MOST_PRODUCTS", -1)
+    monkeypatch.setattr(linear, *(("in_thread", None) if iterates else ("_MOST_ITERATIONS", 1)))
     known = backwards_problem(8, polytope, "complement", 1, (6, 6, 3) if polytope in POLYTOPES[:3] else (40, 3))
     assert oc.certify(known.problem, known.solution, 1e-9)
     scaled = known.problem.solution(known.x * (1 + 1e-6), q=known.q if known.q is None else known.q * (1 + 1e-6))

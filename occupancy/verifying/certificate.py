@@ -12,12 +12,21 @@ import numpy as np
 
 from occupancy.errors import real
 from occupancy.jit import Table, Vector
+from occupancy.jit.direct import call_unchecked
 from occupancy.mdp.inputs import numbers
 from occupancy.polytope.problem import Problem
 from occupancy.verifying.optimality.derivatives import NEGLIGIBLE
-from occupancy.verifying.optimality.feasibility import Violations, relative, violations
+from occupancy.verifying.optimality.feasibility import Violations, follow_policy, relative, violations
 from occupancy.verifying.optimality.refinement import Refinement, refine
+from occupancy.verifying.optimality.rows import ROUNDING
 from occupancy.verifying.optimality.transport import balancing_q
+
+# An entry may be off by `_FORGIVEN` times as much as these roundings of the budgets and bounds move it.
+_PERTURBATIONS, _FORGIVEN = (1, -1, 2, -2), 100
+# Newton's method has converged if it is sure to this relative error.
+_CONVERGED = 1e-6
+# The share of the largest entry that is put on a pair without mass.
+_FILLING = 1e-6
 
 
 @dataclass(frozen=True)
@@ -71,121 +80,123 @@ def certify(problem: Problem, x: Any, tol: float = 1e-6) -> Certificate:
     elif problem.is_on_transitions and not polytope.is_known:
         raise ValueError("this problem is over transitions, so it takes a Solution with its q")
     with np.errstate(all="ignore"):
-        usable, usable_q = _usable(claim) * polytope.support, None if q is None else _usable(q)
+        usable, usable_q = _usable(claim, polytope.support), None if q is None else _usable(q, True)
         best = _optimum_near(problem, usable, usable_q, tol)
-        found = violations(polytope, claim, usable, q, best.p)
+        found = violations(best.point, claim, usable, q)
         # With the rows given, the flows must balance under those rows, and not under others that would do.
-        flow_errors = found.flows * (q is not None or polytope.is_known)
-        distances, rounding = _distances(problem, claim, q, best), 0.0
-        is_feasible = max(found.infeasibility, found.rows.max(), flow_errors.max() / 2, best.doubt) <= tol
-        if is_feasible and max(each.max(initial=0) for each in distances) > tol:
-            distances, rounding = _beyond_rounding(problem, distances, best)
-        np.maximum.at(found.rows.reshape(-1), polytope.entries.pair[: len(distances[1])], distances[1])
-        errors, row_errors = np.maximum(distances[0], best.errors), found.rows
-        gap = _gap(problem, usable, usable_q, best) if np.isfinite(claim).all() else math.inf
-    largest = max(errors.max(), row_errors.max(), flow_errors.max() / 2)
-    state, action, finding = _finding(problem, claim, best, found, errors, flow_errors, tol)
+        flow_error = found.flows.max() / 2 if q is not None or polytope.is_known else 0.0
+        errors, rounding = _distances(claim, q, best), 0.0
+        if tol < (largest := max(map(_largest, errors))) < np.inf and (
+            max(found.infeasibility, found.rows.max(), flow_error, best.uncertainty) <= tol
+        ):
+            errors, rounding = _beyond_rounding(problem, errors, best)
+        if len(errors) > 1:
+            np.maximum.at(found.rows.reshape(-1), polytope.entries.pair, errors[1])
+        entry_errors = np.maximum(errors[0], best.errors)
+        gap = _gap(problem, usable, usable_q, best) if largest < math.inf else math.inf
+    largest = max(_largest(entry_errors), _largest(found.rows), flow_error)
+    state, action, finding = _finding(claim, usable, best, found, entry_errors, flow_error, tol)
     if largest <= tol < found.infeasibility:
         finding = found.worst
-    elif largest <= tol < largest + best.doubt:
+    elif largest <= tol < largest + best.uncertainty:
         finding = (
             "Newton's method from x did not settle, so x is too far off or the problem too ill-conditioned to tell"
         )
-    error, layer = float(largest + best.doubt), int(np.searchsorted(layout.offsets, state, "right")) - 1
-    error = error if error < 1 or largest == math.inf else 1.0
-    ok = bool(max(largest + best.doubt, found.infeasibility) <= tol)
+    error, layer = float(largest + best.uncertainty), int(layout.offsets.searchsorted(state, "right")) - 1
+    ok, error = max(error, found.infeasibility) <= tol, error if error < 1 or largest == math.inf else 1.0
     return Certificate(ok, found.infeasibility, gap, error, tol, layer, state, action, finding, rounding)
 
 
-def _usable(claim: Any) -> Any:
-    return np.where((claim > 0) & (claim < np.inf), claim, 0.0)
+def _usable(claim: Any, allowed: Any) -> Any:
+    return np.where((claim > 0) & (claim < np.inf) & allowed, claim, 0.0)
 
 
-def _q_of(problem: Problem, best: Refinement) -> Vector | None:
-    return None if problem.polytope.is_known else best.x.ravel()[problem.polytope.entries.pair] * best.p
+def _largest(errors: Any) -> float:
+    return errors.item(errors.argmax()) if errors.size else 0.0  # several times as fast as max on a small array
 
 
-def _distances(problem: Problem, x: Table, q: Vector | None, best: Refinement) -> tuple[Table, Vector]:
+def _distances(x: Table, q: Vector | None, best: Refinement) -> list[Any]:
     """Those of x, and of q if the problem has one q."""
-    has_q = q is not None and problem.is_on_transitions
-    return relative(x, best.x), relative(q, _q_of(problem, best)) if has_q else np.zeros(0)
+    has_q = q is not None and best.point.problem.is_on_transitions
+    return [relative(x, best.x), relative(q, best.q)] if has_q else [relative(x, best.x)]
 
 
-def _beyond_rounding(problem: Problem, errors: Any, best: Refinement) -> tuple[Any, float]:
-    """The errors less 100 times what the rounding of budgets and bounds can move, and the most that it moves."""
+def _beyond_rounding(problem: Problem, errors: list[Any], best: Refinement) -> tuple[list[Any], float]:
+    """The errors less a multiple of what the rounding of budgets and bounds can move, and the most that it moves."""
     if problem.polytope.is_known and not len(problem.polytope.budgets):
         return errors, 0.0
-    q, moved = _q_of(problem, best), [np.zeros(each.shape) for each in errors]
-    for nudge in (1, -1, 2, -2):
-        other = refine(problem, best.x, q, nudge)
-        if other.doubt < 1e-6:
-            moved = list(map(np.maximum, moved, _distances(problem, best.x, q, other)))
-    rounding = max(float(each.max(initial=0)) for each in moved)
-    return [np.maximum(own - 100 * each, 0) for own, each in zip(errors, moved, strict=True)], rounding
+    moved = [np.zeros(each.shape) for each in errors]
+    for perturbation in _PERTURBATIONS:
+        other = refine(problem, best.x, best.q, perturbation)
+        if other.uncertainty < _CONVERGED:
+            moved = list(map(np.maximum, moved, _distances(best.x, best.q, other)))
+    rest = [np.maximum(own - _FORGIVEN * each, 0) for own, each in zip(errors, moved, strict=True)]
+    return rest, max(map(_largest, moved))
 
 
 def _optimum_near(problem: Problem, x: Table, q: Vector | None, tol: float) -> Refinement:
-    """Where a claim wrongly leaves pairs without mass, start again with some there, to learn what it should be."""
+    """Refine the claim. If that rejects it for a reason that may lie in the start, try other starts."""
     polytope, best = problem.polytope, refine(problem, x, q)
 
     def distance(each: Refinement) -> float:
-        return max(each.doubt, each.errors.max(), relative(x, each.x).max())
+        return max(each.uncertainty, _largest(each.errors), _largest(relative(x, each.x)))
 
+    if distance(best) <= tol:
+        return best
     # Negligible entries help to judge those just above them, but they need not be right.
-    if distance(best) > tol and ((x > 0) & (x < NEGLIGIBLE)).any():
+    if ((x > 0) & (x < NEGLIGIBLE)).any():
         best = min(best, refine(problem, x * (x >= NEGLIGIBLE), q), key=distance)
     # Where q is not unique, the rows that Newton's method started from may be to blame.
-    is_unsure = max(best.doubt, best.errors.max()) > tol or (q is None and tol < distance(best) < 1e-5)
-    if (
-        is_unsure
-        and not (polytope.is_known or problem.is_on_transitions)
-        and (other := balancing_q(polytope, x)) is not None
-    ):
+    is_unsure = max(best.uncertainty, best.errors.max()) > tol or (q is None and tol < distance(best) < 10 * _CONVERGED)
+    has_many = not (polytope.is_known or problem.is_on_transitions)
+    if is_unsure and has_many and (other := balancing_q(polytope, x)) is not None:
         best = min(best, refine(problem, x, other), key=distance)
-    is_dark = polytope.support & (x < NEGLIGIBLE)
-    if not is_dark.any() or (best.errors.max() <= max(tol, 1e-6) and best.doubt < np.inf):
+    # Where the claim wrongly leaves pairs without mass, put some there, to learn what it should be.
+    is_zero = polytope.support & (x < NEGLIGIBLE)
+    if not is_zero.any() or (best.errors.max() <= max(tol, _CONVERGED) and best.uncertainty < np.inf):
         return best
-    filled = np.where(is_dark, 1e-6 * (x.max() or 1), x)
+    filled = np.where(is_zero, _FILLING * (x.max() or 1), x)
     if q is not None:
-        q = np.where(q > 0, q, 1e-6 * filled.ravel()[polytope.entries.pair] * problem.is_on_transitions)
-    second = refine(problem, filled, q)
-    if second.objective_doubt < np.inf:
-        return second._replace(errors=best.errors * is_dark, doubt=max(second.doubt, best.errors.max(), tol * 2))
-    return best._replace(objective_doubt=np.inf)
+        q = np.where(q > 0, q, _FILLING * filled.ravel()[polytope.entries.pair] * problem.is_on_transitions)
+    if (second := refine(problem, filled, q)).objective_uncertainty == np.inf:
+        return best._replace(objective_uncertainty=np.inf)
+    return second._replace(
+        errors=best.errors * is_zero, uncertainty=max(second.uncertainty, best.errors.max(), tol * 2)
+    )
 
 
 def _gap(problem: Problem, x: Table, q: Vector | None, best: Refinement) -> float:
-    polytope = problem.polytope
-    if best.objective_doubt == math.inf:
+    polytope, point = problem.polytope, best.point
+    if best.objective_uncertainty == math.inf:
         return math.inf
-    claimed, least = problem.objective(x, q), problem.objective(best.x, _q_of(problem, best))
+    claimed, least = problem.objective(x, q), problem.objective(best.x, best.q)
     if polytope.is_known and polytope.is_layered:
-        claimed = max(
-            claimed, problem.objective(polytope.mdp.occupancy(polytope.layout.policy_of(np.minimum(x, 1e300))))
-        )
-    rounding = 1e-15 * (abs(least) + np.vdot(np.abs(problem.loss), best.x))
-    gap = max(claimed - least, 0.0) * (1 + 1e-6) + best.objective_doubt + rounding
+        occupancy = np.empty(x.shape)
+        call_unchecked(follow_policy, point.rows, x, polytope.layout.available, point.initial.copy(), occupancy)
+        claimed = max(claimed, problem.objective(occupancy))
+    rounding = ROUNDING * (abs(least) + np.vdot(np.abs(problem.loss), best.x))
+    gap = max(claimed - least, 0.0) * (1 + _CONVERGED) + best.objective_uncertainty + rounding
     return float(gap) if gap == gap else math.inf
 
 
 def _finding(
-    problem: Problem, claim: Table, best: Refinement, found: Violations, errors: Table, flow_errors: Vector, tol: float
+    claim: Table, usable: Table, best: Refinement, found: Violations, errors: Table, flow_error: float, tol: float
 ) -> tuple[int, int | None, str]:
     """The state and the action that are most clearly wrong, and words for it."""
-    layout, support = problem.polytope.layout, problem.polytope.support
+    layout, support = best.point.polytope.layout, best.point.polytope.support
     # An entry that could not be right whatever the others are is the clearest thing to report.
-    plainly_wrong = ~((claim > 0) & (claim < np.inf) & support) & (errors > tol)
-    ranked = np.where(plainly_wrong, errors, 0.0) if plainly_wrong.any() else np.maximum(errors, found.rows / 2)
-    state, action = map(int, np.unravel_index(ranked.argmax(), layout.shape))
-    expected = f"the optimum has {'about ' if best.doubt > tol else ''}{best.x[state, action]:.10g}"
-    if plainly_wrong.any():
-        expected = "the optimum is positive there" if support[state, action] else "no policy visits that pair"
-        if support[state, action] and best.x[state, action] == best.errors[state, action] == 0:
-            expected = "the optimum has 0"
-    elif flow_errors.max() / 2 > ranked.max():
-        state = int(flow_errors.argmax())
+    is_plain = _largest(errors) > tol and _largest(plain := np.where(usable > 0, 0.0, errors)) > tol
+    ranked = plain if is_plain else np.maximum(errors, found.rows / 2)
+    place = state, action = divmod(int(ranked.argmax()), layout.n_actions)
+    expected = f"the optimum has {'about ' * bool(best.uncertainty > tol)}{best.x.item(place):.10g}"
+    if is_plain and not support[place]:
+        expected = "no policy visits that pair"
+    elif is_plain:
+        expected = "the optimum has 0" if best.x[place] == best.errors[place] == 0 else "the optimum is positive there"
+    elif flow_error > ranked[place]:
+        state = int(found.flows.argmax())
         leaving = claim[state].sum()
         return state, None, f"{leaving:.10g} leaves {layout.place(state)}, but {found.inflow[state]:.10g} enters it"
-    elif found.rows[state, action] / 2 > errors[state, action]:
+    elif found.rows[place] / 2 > errors[place]:
         expected = "its q is not the best row of the confidence set"
-    return state, action, f"x is {claim[state, action]:.10g} at {layout.place(state, action)}, but {expected}"
+    return state, action, f"x is {claim.item(place):.10g} at {layout.place(state, action)}, but {expected}"

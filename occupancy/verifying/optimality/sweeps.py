@@ -1,40 +1,53 @@
 """Values that fit a claim, a state at a time from the last layer to the first."""
 
+import math
+
 import numpy as np
 
-from occupancy.jit import Const, Flags, Indices, Mask, Table, Vector, kernel
-from occupancy.verifying.optimality.residuals import raise_value, reduced_loss, soft_minimum
-from occupancy.verifying.optimality.rows import Rows, respond
+from occupancy.jit import Const, Flags, Indices, Mask, Table, Vector, inline, kernel
+from occupancy.jit.exact import two_sum
+from occupancy.verifying.optimality.residuals import reduced_loss
+from occupancy.verifying.optimality.rows import Rows, add, respond
+
+_MOST_STEPS, _ROUNDING = 100, 1e-15
+
+
+@inline
+def _raise_value(rows: Rows, state: int, high: float, low: float) -> None:
+    values = rows.values
+    values[0, state], values[1, state] = two_sum(*add(values[0, state], values[1, state] + low, high))
 
 
 @kernel
-def fit_to_heaviest(rows: Rows, load: Table, state: int, x: Const[Table]) -> None:
-    """Give a state the value at which the condition on its heaviest pair holds."""
-    heaviest = 0
-    for action in range(x.shape[1]):
-        heaviest = action if x[state, action] > x[state, heaviest] else heaviest
-    raise_value(rows, state, *reduced_loss(rows, load, state * x.shape[1] + heaviest))
-
-
-@kernel
-def fit_to_best(
-    rows: Rows, load: Table, state: int, allowed: Flags, temperatures: Vector, margin: float, scratch: Table
-) -> None:
-    """Give a state without mass the value of its best policy, less a margin."""
-    for is_exact in (False, True):  # the first pass takes out what is large
-        least = (np.inf, 0.0)
-        for action in range(len(allowed)):
-            if allowed[action]:
-                reduced = reduced_loss(rows, load, state * len(allowed) + action)
-                scratch[0, action], least = reduced[0], reduced if reduced[0] < least[0] else least
-        if is_exact:
-            least = (soft_minimum(scratch[0], allowed, temperatures, scratch[1]), -margin)
-        raise_value(rows, state, *least)
+def soft_minimum(reduced: Vector, allowed: Const[Flags], temperatures: Vector, policy: Vector) -> float:
+    """The least of sum(policy * (reduced + temperatures * ln policy)) over the allowed actions. Sets `policy`."""
+    level, least = np.inf, np.inf
+    for action in range(len(policy)):
+        least = min(least, reduced[action]) if allowed[action] else least
+    for action in range(len(policy)):
+        level = min(level, reduced[action] - least + temperatures[action]) if allowed[action] else level
+    # From the level at which one action has it all, Newton's steps fall to that at which the policy sums to 1.
+    for _ in range(_MOST_STEPS):
+        total, slope, mean_temperature, greedy = 0.0, 0.0, 0.0, -1
+        for action in range(len(policy)):
+            policy[action], gap = 0.0, reduced[action] - least
+            if allowed[action] and temperatures[action] > 0:
+                policy[action] = math.exp((level - gap) / temperatures[action] - 1)
+                total, slope = total + policy[action], slope + policy[action] / temperatures[action]
+                mean_temperature += policy[action] * temperatures[action]
+            elif allowed[action] and gap <= level:
+                greedy = action
+        if total <= 1 + _ROUNDING:
+            if greedy >= 0:
+                policy[greedy] = max(1 - total, 0.0)
+            break
+        level -= math.log(total) * total / slope
+    return least + level - mean_temperature
 
 
 @kernel
 def best_policies(
-    reduced: Table, support: Mask, temperatures: Table, states: Indices, policy: Table, out: Vector
+    reduced: Table, support: Const[Mask], temperatures: Table, states: Indices, policy: Table, out: Vector
 ) -> None:
     """`soft_minimum` at each of these states."""
     for state in states:
@@ -42,33 +55,45 @@ def best_policies(
 
 
 @kernel
-def sweep_known(rows: Rows, load: Table, x: Const[Table], is_lit: Flags) -> None:
-    """Fit the values of a known model in which every state that can have mass has some."""
-    for state in range(len(x) - 1, -1, -1):
-        if is_lit[state]:
-            fit_to_heaviest(rows, load, state, x)
+def fit_to_heaviest(rows: Rows, gradient: Table, x: Const[Table], first: int, last: int) -> None:
+    """From `last` down to `first`, give each state the value at which its heaviest pair's condition holds."""
+    for state in range(last, first - 1, -1):
+        heaviest = 0
+        for action in range(x.shape[1]):
+            heaviest = action if x[state, action] > x[state, heaviest] else heaviest
+        if x[state, heaviest] > 0:
+            _raise_value(rows, state, *reduced_loss(rows, gradient, state * x.shape[1] + heaviest))
 
 
 @kernel
 def sweep(
     rows: Rows,
-    load: Table,
+    gradient: Table,
     x: Const[Table],
     states: Indices,
-    support: Mask,
-    responsive: Flags,
+    support: Const[Mask],
+    responsive: Const[Flags],
     temperatures: Table,
     margins: Vector,
     scratch: Table,
 ) -> None:
-    """Fit these states' values in turn, after moving the rows of their `responsive` pairs."""
+    """Fit these states' values in turn, after moving the rows of their `responsive` pairs.
+
+    A state without mass gets the value of its best policy, less its margin.
+    """
     for state in states:
-        mass = 0.0
+        mass, first = 0.0, state * x.shape[1]
         for action in range(x.shape[1]):
             mass += x[state, action]
-            if responsive[state * x.shape[1] + action]:
-                respond(rows, state * x.shape[1] + action)
-        if mass > 0:
-            fit_to_heaviest(rows, load, state, x)
-        else:
-            fit_to_best(rows, load, state, support[state], temperatures[state], margins[state], scratch)
+            if responsive[first + action]:
+                respond(rows, first + action)
+        fit_to_heaviest(rows, gradient, x, state, state)
+        for is_exact in range(0 if mass > 0 else 2):  # the first pass takes out what is large
+            least = (np.inf, 0.0)
+            for action in range(x.shape[1]):
+                if support[state, action]:
+                    reduced = reduced_loss(rows, gradient, first + action)
+                    scratch[0, action], least = reduced[0], reduced if reduced[0] < least[0] else least
+            if is_exact:
+                least = (soft_minimum(scratch[0], support[state], temperatures[state], scratch[1]), -margins[state])
+            _raise_value(rows, state, *least)
