@@ -194,3 +194,9 @@ def test_two_lambdas_are_two_adversaries():
 
     lambdas = (lambda history, policy: env.mean_loss), (lambda history, policy: 1 - env.mean_loss)
     assert regret_under_the_second(*lambdas) == regret_under_the_second(plain, mirrored) > 0
+
+
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="annotations are lazy since Python 3.14")
+def test_an_annotation_may_name_what_only_a_type_checker_imports():
+    exec("class Learner:\n    table: Unknown\n    def policy(self) -> Unknown: ...", namespace := {"__name__": "mine"})
+    assert doubt(fingerprint(namespace["Learner"])) is None

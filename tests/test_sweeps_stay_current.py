@@ -3,6 +3,7 @@
 import contextlib
 import importlib
 import os
+import runpy
 import shutil
 import sqlite3
 import sys
@@ -13,6 +14,7 @@ import numpy as np
 import pytest
 
 import occupancy as oc
+from occupancy.sweeps.reads import Disk, Reads
 
 # On this bandit, a learner that pulls arm k has a regret of exactly k an episode.
 MINE = """
@@ -285,21 +287,38 @@ class Reader(Base):
 """
 
 
-@pytest.mark.parametrize("way", ["thread", "glob", "rglob", "here", "exists", "is_file", "sqlite", "program"])
-def test_what_any_thread_read_listed_or_looked_for_counts(way):
-    def write(arm):
-        for name in ("data/arm.txt", "data/other.txt"):
-            Path(name).write_text(str(arm))
-        with contextlib.closing(sqlite3.connect("data/arms.db")) as database:
-            database.execute(f"pragma user_version = {arm}")
+def write_arm(arm):
+    for name in ("data/arm.txt", "data/other.txt"):
+        Path(name).write_text(str(arm))
+    with contextlib.closing(sqlite3.connect("data/arms.db")) as database:
+        database.execute(f"pragma user_version = {arm}")
+    if arm:
+        Path("data/a.old").rename("data/a.new")
+        Path("b.new").touch()
 
+
+@pytest.fixture
+def readers():
     Path("data").mkdir()
     for name, text in (("readers.py", READERS), ("log.txt", ""), ("data/a.old", "")):
         Path(name).write_text(text)
-    write(0)
+    write_arm(0)
+
+
+@pytest.mark.parametrize("way", ["thread", "here"])
+def test_what_another_thread_read_and_what_a_folder_held_count(readers, way):
     assert regrets("readers:Reader", way=way) == regrets("readers:Reader", way=way) == [0]
     assert Path("log.txt").read_text() == "."
-    write(1)
-    Path("data/a.old").rename("data/a.new")
-    Path("b.new").touch()
+    write_arm(1)
     assert regrets("readers:Reader", way=way) == [1]
+
+
+@pytest.mark.parametrize("way", ["thread", "glob", "rglob", "here", "exists", "is_file", "sqlite", "program"])
+def test_each_way_to_consult_the_disk_is_noted(readers, way):
+    consult, reads = runpy.run_path("readers.py")["WAYS"][way], Reads()
+    with reads.watching():
+        assert consult() == 0
+    assert Disk().still_holds(reads.digests)
+    write_arm(1)
+    assert consult() == 1
+    assert not Disk().still_holds(reads.digests)
