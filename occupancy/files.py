@@ -33,8 +33,8 @@ def atomic_write(path: FilePath) -> Iterator[BinaryIO]:
         partial.unlink(missing_ok=True)
 
 
-def write_csv(path: FilePath, records: Sequence[dict[str, Any]]) -> None:
-    """Write a table. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+def csv_text(records: Sequence[dict[str, Any]]) -> str:
+    """A table as CSV. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     text, header = io.StringIO(), list(dict.fromkeys(name for record in records for name in record))
     writer = csv.writer(text)
     rows: list[list[Any]] = [header, *([record.get(name) for name in header] for record in records)]
@@ -42,8 +42,13 @@ def write_csv(path: FilePath, records: Sequence[dict[str, Any]]) -> None:
         writer.writerow(
             f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(tuple("=+-@")) else cell for cell in row
         )
+    return text.getvalue()
+
+
+def write_csv(path: FilePath, records: Sequence[dict[str, Any]]) -> None:
+    """Write a table, as `csv_text` has it."""
     with atomic_write(path) as file:
-        file.write(text.getvalue().encode())
+        file.write(csv_text(records).encode())
 
 
 @contextlib.contextmanager

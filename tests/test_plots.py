@@ -88,3 +88,40 @@ def test_under_budgets_the_violation_stands_beside_the_regret(runs):
     assert len(oc.plot_regret(limited, violation=False).axes) == 2
     with pytest.raises(ValueError, match="with budgets"):
         oc.plot_regret(runs, violation=True)
+
+
+NAMES = [f"{name} (practical)" for name in ("HT-FTRL-OM", "HT-FTRL-UOB", "O-REPS", "Tsallis-INF", "UOB-REPS", "UCBVI")]
+NAMES += [f"{name} (practical)" for name in ("UCRL2, finite horizon", "PSRL, finite horizon", "Q-learning, Bernstein")]
+
+
+@pytest.mark.parametrize("legend", [True, "above", "right", False])
+def test_ten_learners_fit_one_column_of_a_paper(runs, legend):
+    figure = oc.plot_regret(dict.fromkeys([*NAMES, "mine"], runs), size=(3.25, 2.6), legend=legend)
+    figure.draw_without_rendering()
+    (axes,) = figure.axes
+    assert (axes.get_window_extent().size / figure.dpi > (1.4, 1.15)).all()
+    assert len({line.get_color() for line in axes.lines}) == 11
+    assert len(figure.legends) == bool(legend)
+    for part in (axes, *figure.legends):
+        assert figure.bbox.padded(1).count_contains(part.get_tightbbox().corners()) == 4
+    for key in figure.legends:
+        assert not key.get_window_extent().overlaps(axes.get_tightbbox())
+        assert min(text.get_fontsize() for text in key.texts) >= 6
+        assert [" ".join(label.split()) for label in legend_of(figure)[:9]] == NAMES
+
+
+def test_a_legend_within_the_axes_and_one_that_cannot_fit(runs, caplog):
+    figure = oc.plot_regret(runs, legend="lower right")
+    assert (figure.legends, legend_of(figure.axes[0])[0]) == ([], runs[0].label)
+    assert oc.plot_regret(runs, ax=Figure().subplots(), legend=None).axes[0].get_legend() is None
+    oc.plot_regret({name * 3: runs for name in NAMES}, size=(3.25, 2))
+    assert "crowds the figure" in caplog.text
+
+
+def test_a_plot_names_its_comparator_and_does_not_mix_two(runs):
+    dynamic = dataclasses.replace(runs[0], comparator="dynamic", uniform_regret=np.full(3, np.nan))
+    assert oc.plot_regret(runs).axes[0].get_ylabel() == "static pseudo-regret"
+    figure = oc.plot_regret(dynamic)
+    assert (figure.axes[1].get_ylabel(), legend_of(figure)) == ("dynamic pseudo-regret", [dynamic.label])
+    with pytest.raises(ValueError, match="plot them apart"):
+        oc.plot_regret({"one": runs, "other": [dynamic]})

@@ -1,6 +1,8 @@
 import csv
 import dataclasses
 import os
+import re
+import shutil
 import signal
 import socket
 import subprocess
@@ -8,13 +10,17 @@ import sys
 import time
 import types
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
 import pytest
+from click.testing import CliRunner
+from test_settings import SETTINGS, Hedge
 
 import occupancy as oc
 from occupancy.algorithms import registry
+from occupancy.cli.main import commands
 from occupancy.running.named_learners import build_learner, takes_budgets
 from occupancy.storage.checkpoints import encode_checkpoint
 from occupancy.sweeps import runs
@@ -223,6 +229,7 @@ def test_a_full_disk_is_an_error_that_leaves_finished_runs_readable(tmp_path, mo
         ("300", "300,000", "not valid TOML.*line 3"),
         ("300", '"300"', "episodes must be a whole number"),
         ('"psrl"', '"ht-ftrl-om"', "both called"),
+        ("seeds = 4", 'comparator = "dinamic"', "entry 1 of environments.*did you mean 'dynamic'"),
         ("seeds = 4", "seeds = 900_000", "at most"),
     ],
 )
@@ -329,3 +336,44 @@ def test_a_sweep_ends_in_silence_and_its_workers_flush_what_they_print(tmp_path)
     command = [sys.executable, "-m", "occupancy", "sweep", "s.toml", "--out", "out", "--jobs", "2"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert (done.returncode, done.stderr, "hi\n" in done.stdout) == (0, "", True)
+
+
+def follower(history, policy):
+    """An adversary that remembers the last episode."""
+    return np.eye(3)[np.full(12, (history.actions[0] + history.states[-1]) % 3)]
+
+
+FOLLOWED = {"followed": (oc.make("random").with_regime(oc.Adaptive(follower, (0, 1))), "bandit", None)}
+
+
+@pytest.mark.parametrize("name", SETTINGS | FOLLOWED)
+def test_each_setting_resumes_in_a_sweep_and_equals_one_run(name, tmp_path, monkeypatch):
+    env, information, comparator = (SETTINGS | FOLLOWED)[name]
+    # Here, and with a checkpoint after each piece of one episode.
+    monkeypatch.setattr(Processes, "carry_out", lambda self, works: enumerate(work() for work in works))
+    monkeypatch.setattr(runs, "_LEAST_SECONDS", 0)
+    monkeypatch.setattr(runs, "encode_checkpoint", saving := mock.Mock(wraps=encode_checkpoint))
+    entry = {"name": lambda: env, "label": "mine"} | ({} if env.mdp.layout.horizon > 1 else {"horizon": "goal"})
+    learner = {"name": Hedge, "information": information, "ignore_budgets": True}
+    spec = {"episodes": 13, "seeds": [3], "environments": [entry], "learners": [learner]}
+    outcome = oc.sweep(spec | ({"comparator": comparator} if comparator else {}), tmp_path, 1, checkpoint_seconds=0)
+    assert (outcome.failures, saving.call_count) == ([], 12)
+    ((result,),) = oc.load_sweep(tmp_path).results["mine"].values()
+    expected = oc.run(Hedge(env.mdp.layout, information), env, 13, 3, comparator=comparator)
+    for field in ("comparator", "times", "regret", "uniform_regret", "violation"):
+        np.testing.assert_equal(getattr(result, field), getattr(expected, field))
+    assert f"mine: {expected.comparator} regret" in outcome.table()
+
+
+def test_from_a_sweep_file_to_a_papers_figure_and_table(tmp_path, monkeypatch):
+    examples = Path(__file__).parent.parent / "examples"
+    text = (examples / "paper.toml").read_text()
+    shutil.copytree(examples / "plugins", tmp_path / "examples" / "plugins")
+    (tmp_path / "examples" / "paper.toml").write_text(text.replace("20_000", "20"))
+    monkeypatch.chdir(tmp_path)
+    for command in re.findall(r"^# +occupancy ([^>\n]*)", text, re.M):
+        done = CliRunner().invoke(commands, command + " --jobs 1" * command.startswith("sweep"), catch_exceptions=False)
+        assert done.exit_code == 0
+    assert "learner & static regret & dynamic regret" in done.output
+    assert (done.output.count("["), "\nMyopic & $" in done.output) == (20, True)
+    assert len(list(tmp_path.glob("results/paper/plots/*.pdf"))) == 2

@@ -8,7 +8,7 @@ from occupancy.cli.bench import bench_command
 from occupancy.cli.plan import plan_command
 from occupancy.cli.run import run_command
 from occupancy.cli.solve import solve_command, verify_command
-from occupancy.cli.sweep import plot_command, sweep_command
+from occupancy.cli.sweep import plot_command, sweep_command, table_command
 from occupancy.errors import SolverError
 
 
@@ -18,7 +18,9 @@ def commands() -> None:
     """Online learning in tabular MDPs with heavy-tailed losses."""
 
 
-for command in (run_command, plan_command, solve_command, verify_command, bench_command, sweep_command, plot_command):
+for command in (run_command, plan_command, solve_command, verify_command, bench_command):
+    commands.add_command(command)
+for command in (sweep_command, plot_command, table_command):
     commands.add_command(command)
 
 

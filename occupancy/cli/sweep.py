@@ -1,14 +1,19 @@
-"""`occupancy sweep` and `occupancy plot`"""
+"""`occupancy sweep`, `occupancy plot` and `occupancy table`"""
 
 from pathlib import Path
 from typing import Any
 
 import click
-import numpy as np
 
 from occupancy import plots
 from occupancy.cli.parameters import FILE, quiet
-from occupancy.sweeps.sweep import load_sweep, sweep
+from occupancy.sweeps.sweep import SweepResult, load_sweep, sweep
+from occupancy.sweeps.tables import FORMATS
+
+_FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
+_average = click.option(
+    "--average", default="median", show_default=True, type=click.Choice(plots.AVERAGES), help="Over seeds."
+)
 
 
 @click.command("sweep")
@@ -21,16 +26,8 @@ from occupancy.sweeps.sweep import load_sweep, sweep
 def sweep_command(file: Path, out: Path, **options: Any) -> int:
     """Carry out the runs that a TOML FILE describes. Run it again to resume. The status is 1 if any failed."""
     outcome = sweep(file, out, **options)
-    for environment, learners in outcome.results.items():
-        click.echo(f"{environment}\n{'median regret':>16} {'worst':>12} {'uniform':>12} {'seeds':>6}")
-        for learner, runs in learners.items():
-            regrets, uniform = (
-                [each.regret[-1] for each in runs],
-                np.median([each.uniform_regret[-1] for each in runs]),
-            )
-            violations = [each.violation[-1] for each in runs if each.violation is not None]
-            title = f"{learner}; median violation {np.median(violations):,.1f}" if violations else learner
-            click.echo(f"{np.median(regrets):>16,.1f} {max(regrets):>12,.1f} {uniform:>12,.1f} {len(runs):>6}  {title}")
+    if outcome.results:
+        click.echo(outcome.table())
     for failure in outcome.failures:
         click.echo(f"failed: {failure}", err=True)
     click.echo(f"saved {out / 'summary.csv'}")
@@ -38,19 +35,35 @@ def sweep_command(file: Path, out: Path, **options: Any) -> int:
 
 
 @click.command("plot")
-@click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.argument("folder", type=_FOLDER)
 @click.option("--format", "format_", default="png", show_default=True, type=click.Choice(plots.FORMATS))
-@click.option("--scale", default="both", show_default=True, type=click.Choice(plots.SCALES), help="Two panels, or one.")
-@click.option("--average", default="median", show_default=True, type=click.Choice(plots.AVERAGES), help="Over seeds.")
+@click.option("--scale", type=click.Choice(plots.SCALES), help="[default: both, or linear in a narrow figure]")
+@_average
+@click.option("--legend", default="below", show_default=True, type=click.Choice(plots.PLACES), help="Its place.")
+@click.option("--title/--no-title", "titled", default=True, help="Whether to write the environment's label above.")
 @click.option("--slope", "slopes", type=float, multiple=True, help="Add a line that grows as this power of time.")
 @click.option("--size", type=(float, float), metavar="WIDTH HEIGHT", help="In inches.")
 @quiet(shows_progress=False)
 def plot_command(folder: Path, format_: str, **options: Any) -> None:
     """Draw the regret in each environment of the sweep in FOLDER, into FOLDER/plots."""
+    for path in _finished(folder).plot(folder / "plots", format_, **options):
+        click.echo(f"saved {path}")
+
+
+@click.command("table")
+@click.argument("folder", type=_FOLDER)
+@click.option("--format", default="markdown", show_default=True, type=click.Choice(FORMATS))
+@_average
+@quiet(shows_progress=False)
+def table_command(folder: Path, **options: Any) -> None:
+    """Print the final regret and violation of each learner in each environment of the sweep in FOLDER."""
+    click.echo(_finished(folder).table(**options), nl=False)
+
+
+def _finished(folder: Path) -> SweepResult:
     outcome = load_sweep(folder)
     if not outcome.results:
         raise ValueError(f"no run in {folder} has finished")
     if outcome.failures:
         click.echo(f"{len(outcome.failures):,} runs have not finished, and are left out", err=True)
-    for path in outcome.plot(folder / "plots", format_, **options):
-        click.echo(f"saved {path}")
+    return outcome

@@ -7,9 +7,20 @@ from occupancy.errors import one_of
 from occupancy.files import FilePath, atomic_write
 
 FORMATS = ("png", "pdf", "svg")
-# Okabe and Ito's colours, which stay apart for colour-blind readers.
-_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
-# The three lengths have no common factor, so forty lines differ even in grey. Dots are left for baselines.
+# Okabe and Ito's seven colours and three of Paul Tol's, which stay apart for colour-blind readers.
+_COLOURS = (
+    "#0072B2",
+    "#D55E00",
+    "#009E73",
+    "#CC79A7",
+    "#E69F00",
+    "#56B4E9",
+    "#000000",
+    "#882255",
+    "#999933",
+    "#332288",
+)
+# Five dashes and eight markers make forty lines differ even in grey. Dots are left for baselines.
 _DASHES = ("-", (0, (5, 1.5)), (0, (5, 1.2, 1, 1.2)), (0, (2.5, 1.2)), (0, (5, 1.2, 1, 1.2, 1, 1.2)))
 _MARKERS = "os^Dv<P>"
 
@@ -44,15 +55,7 @@ def line_style(index: int) -> dict[str, Any]:
 def marker_style(index: int, count: int) -> dict[str, Any]:
     """A few markers along the index-th of `count` lines, each line's at other places."""
     every = (0.2 * (index + 0.5) / count, 0.2)
-    return {"marker": _MARKERS[index % len(_MARKERS)], "markevery": every, "markersize": 4, "markerfacecolor": "white"}
-
-
-def add_legend(owner: Any, lines: list[Any], labels: list[str], columns: int) -> None:
-    """A legend under a figure, or within axes, whose labels stay plain text whatever characters they hold."""
-    place = {"loc": "outside lower center"} if hasattr(owner, "savefig") else {"loc": "upper left", "fontsize": "small"}
-    legend = owner.legend(lines, ["label"] * len(lines), ncols=columns, frameon=False, handlelength=3, **place)
-    for text, label in zip(legend.get_texts(), labels, strict=True):
-        text.set(text=label, parse_math=False)
+    return {"marker": _MARKERS[index % len(_MARKERS)], "markevery": every, "markerfacecolor": "white"}
 
 
 def save(figure: Any, path: FilePath | None) -> Any:

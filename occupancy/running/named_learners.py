@@ -75,6 +75,11 @@ def _classes(name: Any, env: Environment) -> tuple[Factory, Entry]:
         return imported(name), Entry()
     entry = LEARNERS[one_of("learner", name, tuple(LEARNERS))]
     unit, other = ("steps", "episodes") if isinstance(env.mdp, StationaryMDP) else ("episodes", "steps")
+    if entry.counting(unit) is None and unit == "steps" and env.polytope.goal is not None:
+        raise ValueError(
+            f"{name} counts episodes of one length, so give a number as the horizon; "
+            "to play until the goal, name a function of your own that returns FTRL(polytope, ...)"
+        )
     if entry.counting(unit) is None:
         raise ValueError(f"{name} counts {other}, not {unit}")
     return entry.counting(unit), entry

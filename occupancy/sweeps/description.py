@@ -25,7 +25,7 @@ from occupancy.sweeps.reads import file_digest
 from occupancy.sweeps.sources import Snapshot
 
 MAX_RUNS = 1_000_000
-_SHARED = ("episodes", "steps", "alpha")
+_SHARED = ("episodes", "steps", "alpha", "comparator")
 _ENVIRONMENT_KEYS = ("name", "label", "horizon", "noise", "regime", *_SHARED)
 
 
@@ -40,7 +40,7 @@ class Entry(NamedTuple):
     contents: str  # a fingerprint of those, and of the user's code that they name or hold
     has_users_code: bool
     import_name: str | None  # "module:attribute"
-    told: dict[str, Any]  # episodes or steps, and alpha
+    told: dict[str, Any]  # episodes or steps, alpha and the comparator
     varies_with_seed: bool
     built: Parcel | None = None  # an environment from a file, which workers may not have
 
@@ -222,7 +222,7 @@ def expand(description: dict[str, Any], snapshot: Snapshot, key: str) -> tuple[l
             learners.append((_entry(place, settings, label, point, snapshot, key), wanted))
     for place, settings, label, point in environments:
         with naming(place):
-            inherited = ("alpha",) if settings.keys() & {"episodes", "steps"} else _SHARED
+            inherited = ("alpha", "comparator") if settings.keys() & {"episodes", "steps"} else _SHARED
             settings = {option: spec[option] for option in inherited if option in spec} | settings
             if len(units := settings.keys() & {"episodes", "steps"}) != 1:
                 raise ValueError("give either episodes or steps, here or at the top of the file")

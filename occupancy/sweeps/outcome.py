@@ -10,6 +10,7 @@ from occupancy import plots
 from occupancy.errors import one_of
 from occupancy.files import FilePath
 from occupancy.storage.result import Result
+from occupancy.sweeps.tables import table
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,6 +30,7 @@ class SweepResult:
                     {"environment": environment, "learner": learner, "preset": each.preset, "seed": each.seed}
                     | {
                         "unit": each.unit,
+                        "comparator": each.comparator,
                         "time": each.times,
                         "regret": each.regret,
                         "uniform_regret": each.uniform_regret,
@@ -42,8 +44,20 @@ class SweepResult:
             ignore_index=True,
         )
 
-    def plot(self, folder: FilePath, format: str = "png", **options: Any) -> list[Path]:
-        """Draw each environment's regret into `folder`, and return the files. `options` are `plot_regret`'s."""
+    def table(self, format: str = "markdown", average: str = "median") -> str:
+        """The final regret, and any violation, of each learner in each environment, as text.
+
+        `format` is "markdown", "latex" or "csv". With `average="median"` an entry is the median over the seeds and its
+        quartiles, and with "mean" it is the mean and its standard error.
+        """
+        return table(self.results, format, average)
+
+    def plot(self, folder: FilePath, format: str = "png", *, titled: bool = True, **options: Any) -> list[Path]:
+        """Draw each environment's regret into `folder`, and return the files.
+
+        `format` is "png", "pdf" or "svg". If `titled`, each picture bears its environment's label. `options` are
+        `plot_regret`'s.
+        """
         one_of("picture format", format, plots.FORMATS)
         Path(folder).mkdir(parents=True, exist_ok=True)
         paths = []
@@ -52,7 +66,7 @@ class SweepResult:
             if stem != label.lower() or len(stem) < 5:  # keeps apart the labels that differ only in what was dropped
                 stem = f"{stem}-{hashlib.sha256(label.encode()).hexdigest()[:6]}".lstrip("-")
             paths.append(Path(folder) / f"{stem}.{format}")
-            plots.plot_regret(learners, paths[-1], label, **options)
+            plots.plot_regret(learners, paths[-1], label if titled else "", **options)
         return paths
 
 
@@ -68,6 +82,7 @@ def collect(
             result = dataclasses.replace(finished[identity], label=entry["learner"])
             outcome.results.setdefault(entry["environment"], {}).setdefault(entry["learner"], []).append(result)
             record |= {"status": "done", "preset": result.preset, "unit": result.unit, "rounds": int(result.times[-1])}
+            record |= {"comparator": result.comparator}
             record |= {"regret": float(result.regret[-1]), "uniform_regret": float(result.uniform_regret[-1])}
             record |= {} if result.violation is None else {"violation": float(result.violation[-1])}
             for prefix, stored in (("environment", "environment"), ("learner", "entry")):

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from occupancy.environments.simulators import comparator_for
 from occupancy.errors import SolverError
 from occupancy.files import FilePath, naming
 from occupancy.fingerprints import doubt, fingerprint
@@ -88,6 +89,7 @@ def _build(project: Project, cell: Cell, seed: int) -> _Built:
         with workspace.entered(cell):
             with naming(place):
                 env = workspace.environment(cell, seed)
+                comparator_for(env, cell.environment.told.get("comparator"))
                 parts = [cell.environment.contents, "" if cell.environment.varies_with_seed else env.fingerprint]
             with naming(place := cell.learner_place):
                 agent, settings = workspace.learner(cell, env), cell.learner.parcel.open()

@@ -77,7 +77,7 @@ def _advance(workspace: Workspace, job: Job, checkpoint: dict[str, Any] | None, 
         if done >= total:
             raise ValueError(f"the learner has played {done:,} {cell.unit} already; each run needs a new one")
         end = min(done + piece, total)
-        rounds: dict[str, Any] = {cell.unit: end - done}
+        rounds: dict[str, Any] = {cell.unit: end - done, "comparator": cell.environment.told.get("comparator")}
         latest = run(learner, env, seed=job.seed, times=times[(times > done) & (times < end)], progress=False, **rounds)
         result = _joined(result, latest, times)
         for path, digest in workspace.reads.digests.items() if cell.has_users_code else ():
