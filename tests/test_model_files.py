@@ -1,4 +1,5 @@
 import itertools
+import re
 import struct
 import tracemalloc
 
@@ -216,13 +217,14 @@ def test_ids_stay_as_typed(read, tmp_path, labels, delimiter):
 
 @given(st.lists(st.text("01,.e+-#", min_size=1, max_size=5), min_size=1, max_size=4, unique=True))
 @settings(max_examples=300)
-def test_two_labels_never_become_one_state_in_silence(tmp_path_factory, labels):
+def test_any_labels_are_read_as_typed_or_refused_with_a_line(tmp_path_factory, labels):
     (path := tmp_path_factory.getbasetemp() / "ring.csv").write_text(ring(*labels))
     try:
-        outcome = oc.read_model(path).mdp.n_states
+        outcome = oc.read_model(path).ids.states.tolist()
     except ValueError as error:
         outcome = str(error)
-    assert outcome == len(labels) or "line" in outcome
+    is_plain = all(re.fullmatch(r"[-+]?([01]|1[01]+)(\.[01]*)?(e\+[01]{2})?", label) for label in labels)
+    assert outcome == labels or "line" in outcome or (is_plain and outcome == sorted(map(float, labels)))
 
 
 @pytest.mark.parametrize(
