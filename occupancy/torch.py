@@ -1,6 +1,7 @@
 """`solve` as a batched, differentiable PyTorch function. It needs the extra [torch]."""
 
-import hashlib
+import dataclasses
+import itertools
 import math
 from typing import Any
 
@@ -39,7 +40,7 @@ def solve(
     (S, A, S) tensor for a stationary model, or a list of (S_h, A, S_{h+1}) ones. Each has first derivatives, in
     both modes; a second derivative is a RuntimeError. The work is done in float64, on the CPU.
     """
-    loss, eta = _tensor(loss), _tensor(eta)
+    is_eta_fixed, loss, eta = isinstance(eta, float | int), _tensor(loss), _tensor(eta)
     if tuple(loss.shape[-2:]) != polytope.shape:
         raise ValueError(f"loss has shape {tuple(loss.shape)}, but must end in {polytope.shape}")
     if transitions is not None and not polytope.is_known:
@@ -55,15 +56,17 @@ def solve(
     shapes = [polytope.shape, (1, 1) if eta.shape[-2:] == (1, 1) else polytope.shape, polytope.budgets.shape]
     shapes += [tuple(table.shape) for table in inputs[3:]]
     try:
-        batch = torch.broadcast_shapes(loss.shape[:-2], eta.shape[:-2], inputs[2].shape[:-1])
+        batch = np.broadcast_shapes(loss.shape[:-2], eta.shape[:-2], inputs[2].shape[:-1])
         parts = [
             each.to("cpu", torch.float64).expand(*batch, *shape).reshape(*batch, math.prod(shape))
             for each, shape in zip(inputs, shapes, strict=True)
         ]
-    except RuntimeError:
+    except (RuntimeError, ValueError):
         found = "loss {}, eta {} and budgets {}".format(*(tuple(each.shape) for each in inputs[:3]))
         raise ValueError(f"the shapes of {found} do not broadcast to (..., S, A), (..., S, A) and (..., K)") from None
-    x = _Solve.apply(_Layer(polytope, regulariser, shapes, loss.dtype), torch.cat(parts, -1))
+    x = _Solve.apply(
+        _Layer(polytope, regulariser, shapes, torch.finfo(loss.dtype).tiny, is_eta_fixed), torch.cat(parts, -1)
+    )
     return x.reshape(*batch, *polytope.shape).to(loss.device, loss.dtype)
 
 
@@ -75,47 +78,57 @@ def _tensor(values: Any) -> torch.Tensor:
     return tensor if tensor.is_floating_point() else tensor.double()
 
 
+@dataclasses.dataclass
 class _Layer:
     """The NumPy side of one call. A `point` is one problem's loss, eta, budgets and transitions, end to end."""
 
-    def __init__(self, polytope: Polytope, regulariser: Regulariser, shapes: list[Any], dtype: torch.dtype) -> None:
-        self.polytope, self.regulariser, self.shapes = polytope, regulariser, shapes
-        self.ends, self.smallest = np.cumsum([math.prod(shape) for shape in shapes]), torch.finfo(dtype).tiny
-        self._solved: dict[bytes, tuple[Problem, Solution]] = {}
-        self._models: dict[bytes, Polytope] = {}
+    polytope: Polytope
+    regulariser: Regulariser
+    shapes: list[Any]
+    smallest: float  # the least x that the caller does not see as 0
+    is_eta_fixed: bool
+
+    def __post_init__(self) -> None:
+        self.ends = list(itertools.accumulate(map(math.prod, self.shapes)))
+        self._models: dict[bytes, tuple[Polytope, dict[bytes, tuple[Problem, Solution]]]] = {}
 
     def solved(self, point: Vector) -> tuple[Problem, Solution]:
-        if (key := hashlib.sha256(point.tobytes()).digest()) not in self._solved:
-            loss, eta, budgets, *tables = map(np.reshape, np.split(point, self.ends[:-1]), self.shapes)
-            free = self._with_transitions(tables) if tables else self.polytope.unconstrained
-            polytope = free.subject_to(self.polytope.costs, budgets) if len(budgets) else free
-            problem = Problem(polytope, loss, self.regulariser, eta.item() if eta.size == 1 else eta)
-            self._solved[key] = problem, solve_problem(problem)
-        return self._solved[key]
+        size, rates, own = self.ends[:3]
+        if (key := point[own:].tobytes()) not in self._models:
+            self._models[key] = self._model(point), {}
+        free, solved = self._models[key]
+        if (key := point[:own].tobytes()) not in solved:
+            polytope = free.subject_to(self.polytope.costs, point[rates:own]) if own > rates else free
+            eta = point[size] if rates == size + 1 else point[size:rates].reshape(free.shape)
+            problem = Problem(polytope, point[:size].reshape(free.shape), self.regulariser, eta)
+            solved[key] = problem, solve_problem(problem)
+        return solved[key]
 
-    def _with_transitions(self, tables: list[Any]) -> Polytope:
+    def _model(self, point: Vector) -> Polytope:
+        """The polytope of a point's transitions, without budgets."""
         old, layout = self.polytope, self.polytope.layout
-        if (key := b"".join(table.tobytes() for table in tables)) not in self._models:
-            if old.is_layered:
-                self._models[key] = Polytope(LayeredMDP(tables, layout.initial, layout.n_actions, layout.available))
-            else:
-                chain = StationaryMDP(tables[0], "sas", layout.initial, layout.available)
-                discount = old.discount if old.kind == "discounted" else None
-                self._models[key] = Polytope(chain, discount=discount, goal=old.goal)
-        return self._models[key]
+        if len(self.shapes) == 3:
+            return old.unconstrained
+        tables = list(map(np.reshape, np.split(point, self.ends[2:-1])[1:], self.shapes[3:]))
+        if old.is_layered:
+            return Polytope(LayeredMDP(tables, layout.initial, layout.n_actions, layout.available))
+        chain = StationaryMDP(tables[0], "sas", layout.initial, layout.available)
+        return Polytope(chain, discount=old.discount if old.kind == "discounted" else None, goal=old.goal)
 
     def x(self, point: Vector) -> Vector:
         return self.solved(point)[1].x.ravel()
 
     def backward(self, point: Vector, weights: Vector) -> Vector:
         """The gradient of <weights, x> in the point."""
-        # Where x is 0, a function such as x log x has an infinite slope, but x does not move.
-        weights = np.where(np.isfinite(weights) | (self.x(point) >= self.smallest), weights, 0.0)
-        if not np.isfinite(weights).all():  # passed on, as any PyTorch function does: loss scaling relies on it
-            return np.full(len(point), np.nan)
-        found = gradients(*self.solved(point), weights.reshape(self.polytope.shape))
+        problem, solution = self.solved(point)
+        if not np.isfinite(weights).all():
+            # Where x is 0, a function such as x log x has an infinite slope, but x does not move.
+            weights = np.where(np.isfinite(weights) | (solution.x.ravel() >= self.smallest), weights, 0.0)
+            if not np.isfinite(weights).all():  # passed on, as any PyTorch function does: loss scaling relies on it
+                return np.full(len(point), np.nan)
+        found = gradients(problem, solution, weights.reshape(self.polytope.shape))
         tables = [] if len(self.shapes) == 3 else found.transitions if self.polytope.is_layered else [found.transitions]
-        return np.concatenate([np.ravel(part) for part in (found.loss, found.eta, found.budgets, *tables)])
+        return np.concatenate([found.loss, 0.0 if self.is_eta_fixed else found.eta, found.budgets, *tables], axis=None)
 
     def forward(self, point: Vector, tangent: Vector) -> Vector:
         """The change of x along a tangent of the point."""

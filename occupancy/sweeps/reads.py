@@ -74,7 +74,7 @@ class Reads:
     def hear(self, event: str, target: Any, *details: Any) -> None:
         """Python is about to open, list or look for a path, or to start a program."""
         if event == "subprocess.Popen":
-            for argument in details[0]:
+            for argument in details[0][os.path.isabs(target) :]:  # an installed program differs between machines
                 self.note_named(argument)
             return
         whole = os.path.abspath(path := os.fsdecode(target or "."))

@@ -24,19 +24,23 @@ class Labels:
     """The ids of states, or of actions. Each spelling gets a code when it is first met."""
 
     def __init__(self, kind: str) -> None:
-        self.kind, self.code, self.lines = kind, dict[str, int](), list[int]()
+        self.kind, self.code, self._seen = kind, dict[str, int](), list[tuple[Indices, Indices]]()
 
     def codes(self, cells: tuple[str, ...], lines: Indices, column: str) -> Indices:
         """The code of each cell in a stretch of one column."""
         code = self.code
-        if not all(map(code.__contains__, cells)):
-            for cell, line in zip(cells, lines.tolist(), strict=True):
-                if cell not in code:
-                    if not cell.strip():
-                        raise ValueError(f"line {line}: {column} is empty")
-                    code[cell] = len(code)
-                    self.lines.append(line)
-        return np.fromiter(map(code.__getitem__, cells), np.int64, len(cells))
+        for cell in dict.fromkeys(cells):
+            if cell not in code:
+                if not cell.strip():
+                    raise ValueError(f"line {lines[cells.index(cell)]}: {column} is empty")
+                code[cell] = len(code)
+        self._seen.append((np.fromiter(map(code.__getitem__, cells), np.int64, len(cells)), lines))
+        return self._seen[-1][0]
+
+    def _line(self, code: int) -> int:
+        """The first one that holds a spelling."""
+        codes, lines = map(np.concatenate, zip(*self._seen, strict=True))
+        return int(lines[codes == code].min())
 
     def refuse_comments(self, entered: Indices) -> None:
         """A row that starts like a comment counts only if its state is among the codes `entered`, as "#1" may be."""
@@ -44,7 +48,7 @@ class Labels:
         for mark, code, is_entered in zip(marks.values(), marks, np.isin(list(marks), entered), strict=True):
             if not is_entered or mark.string[mark.end() :][:1].isspace():
                 raise ValueError(
-                    f"line {self.lines[code]}: {mark.string!r} could start a comment or be an id; "
+                    f"line {self._line(code)}: {mark.string!r} could start a comment or be an id; "
                     f"put a space after {mark[0]} in a comment, and an apostrophe before an id"
                 )
 
@@ -66,27 +70,28 @@ class Labels:
             ]
         texts = [unicodedata.normalize("NFC", _ESCAPED.sub("", text)) for text in texts]
         defined = dict.fromkeys(texts[code] for code in dict.fromkeys(defining.tolist()))
-        lines = dict(zip(reversed(texts), reversed(self.lines), strict=True))
         for text in (text for text in texts if text not in defined and text.upper() in _MISSING):
-            raise ValueError(f"line {lines[text]}: the next state is missing: it reads {text!r}")
+            raise ValueError(f"line {self._line(texts.index(text))}: the next state is missing: it reads {text!r}")
         index = {text: position for position, text in enumerate(defined | dict.fromkeys(texts))}
         indices = np.array([index[text] for text in texts])
         uses = sparse.csr_array(
             (np.ones(len(partners)), (indices[defining], partners)), (len(index), partners.max() + 1)
         )
-        self._refuse_look_alikes(list(index), lines, uses)
+        self._refuse_look_alikes(list(index), texts, uses)
         return np.array(list(index), object), indices
 
-    def _refuse_look_alikes(self, labels: list[str], lines: dict[str, int], uses: Any) -> None:
+    def _refuse_look_alikes(self, labels: list[str], texts: list[str], uses: Any) -> None:
         """Two spellings, such as 01 and 1, surely differ only if they have rows with the same partner.
 
-        As one id, those rows would have probabilities that sum to 2. `uses` counts the rows by label and partner.
+        As one id, those rows would have probabilities that sum to 2. `texts` holds each code's label, and `uses` counts
+        the rows by label and partner.
         """
         first: dict[object, int] = {}
         pairs = [(first.setdefault(each, at), at) for at, text in enumerate(labels) for each in _readings(text)]
         earlier, later = np.array([pair for pair in pairs if pair[0] != pair[1]], np.int64).reshape(-1, 2).T
         for at in np.flatnonzero((uses[earlier] * uses[later]).sum(axis=1) == 0)[:1]:
             one, other = labels[earlier[at]], labels[later[at]]
+            lines = {label: self._line(texts.index(label)) for label in (one, other)}
             raise ValueError(
                 f"line {lines[other]}: {other!r} could be another spelling of the {self.kind} {one!r} on line "
                 f"{lines[one]}; spell them alike if they are one, and else rename one of them"
