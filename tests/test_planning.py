@@ -8,10 +8,11 @@ import pytest
 from chains import all_policies, closure, exact_optimum, exact_values, penalised, random_chain
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from planning import differences, with_traps
+from planning import differences, grid, with_traps
 from quantecon.markov import DiscreteDP
 from scipy import sparse
 from scipy.optimize import linprog
+from scipy.sparse.linalg import spsolve
 
 import occupancy as oc
 from occupancy import evaluate, plan
@@ -115,6 +116,30 @@ def test_a_multichain_model_agrees_with_the_linear_programs(share):
     assert max(differences(env, np.random.default_rng(0).random((100, 3)) < [0, share, share])) < 1e-9
 
 
+@pytest.mark.parametrize("discount", [0.9, 0.999, 1])
+@pytest.mark.parametrize("losses", ["cells", "ties", "penalties", "reward at the goal"])
+def test_values_on_a_large_grid_solve_the_bellman_equation(discount, losses):
+    env, rng = grid(70, 0), np.random.default_rng(0)
+    goal, moves = np.arange(4900) == 1234, env.mdp.transitions
+    loss = {
+        "cells": env.mean_loss,
+        "ties": np.ones((4900, 4)),
+        "penalties": np.where(rng.random((4900, 4)) < [0.1, 0, 0.1, 0], 1e30, env.mean_loss),
+        "reward at the goal": -(moves @ goal).reshape(-1, 4),
+    }[losses]
+    best = plan(env.mdp, loss, discount=discount, goal=goal)
+    pairs, goes_on = np.flatnonzero(best.policy), sparse.diags_array(1.0 * ~goal)
+    exact = spsolve(sparse.eye_array(4900) - discount * goes_on @ moves[pairs], loss.ravel()[pairs] * ~goal)
+    assert_close(best.state_values, exact)
+    assert_close((loss + discount * (moves @ exact).reshape(-1, 4)).min(axis=1) * ~goal, exact)
+
+
+def test_a_loss_near_the_largest_float_is_paid_once():
+    chain = oc.StationaryMDP(np.eye(3)[[[1, 1], [1, 2], [2, 2]]])
+    best = plan(chain, [[1e307, 1e307], [1, 2], [0, 0]], discount=0.99)
+    assert best.state_values.tolist() == [1e307, 2, 0]
+
+
 def test_a_better_action_is_found_at_the_bottom_of_a_deep_well():
     """State 0 can stay at a gain of -0.5. The others drift to the far end, from which the way back takes 8 ** 60."""
     river = oc.make("riverswim", states=60).mdp.transitions.toarray().reshape(60, 2, 60)
@@ -122,6 +147,19 @@ def test_a_better_action_is_found_at_the_bottom_of_a_deep_well():
     loss = np.zeros((60, 2))
     loss[0, 0], loss[2, 0], loss[-1, 1] = -0.5, -0.9, -0.8
     assert plan(oc.StationaryMDP(river), loss).value == pytest.approx(-0.8 * 7 / 8, rel=1e-12)
+
+
+@pytest.mark.parametrize("seed", [1, 8])
+def test_the_best_stretch_of_a_river_is_found_beyond_many_penalties(seed):
+    """A recurrent class swims up to some state and turns back there, so each gain has a closed form."""
+    chain, rng = oc.make("riverswim", states=400).mdp, np.random.default_rng(seed)
+    loss, swimming = 1 + rng.random((400, 2)) + 1e30 * (rng.random((400, 2)) < 0.05), chain.transitions[1::2]
+    up, down, gains = swimming.diagonal(1), np.append(0, swimming.diagonal(-1)), [loss[0, 0]]
+    steps = total = 0
+    for state in range(399):
+        steps, total = (1 + down[state] * steps) / up[state], (loss[state, 1] + down[state] * total) / up[state]
+        gains.append((total + loss[state + 1, 0]) / (steps + 1))
+    assert plan(chain, loss).value == pytest.approx(min(gains), rel=1e-12)
 
 
 def test_a_penalty_on_a_forbidden_action_changes_nothing():

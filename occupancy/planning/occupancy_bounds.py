@@ -17,7 +17,7 @@ from occupancy.jit.sorting import rank_indices
 from occupancy.mdp.layered import checked_policy
 from occupancy.mdp.layout import Layout
 from occupancy.planning.over_sets import by_induction, sets_of
-from occupancy.planning.row_sets import RowSets, least_expectations, pour_in_order
+from occupancy.planning.row_sets import RowSets, fill_in_order, least_expectations
 from occupancy.polytope.confidence import TransitionSet
 from occupancy.polytope.polytope import Polytope
 
@@ -25,6 +25,7 @@ BoundSolver = str | Callable[[Any, Table], ArrayLike]
 # Targets that share one pass over a layer while it is in the cache.
 _BATCH = 32
 _MOST_RANKED = 200
+_ENTRIES_IN_A_CALL = 200_000_000  # Python sees Ctrl-C only between two calls
 
 
 class Reach(Struct):
@@ -48,7 +49,7 @@ def _least_expectations(reach: Reach, layer: int, values: Vector) -> None:
     order = sets.order[sets.first_column[layer] : sets.first_column[layer + 1]]
     if len(order) <= _MOST_RANKED:
         rank_indices(order, values, reach.scratch)
-        pour_in_order(sets, layer, values)
+        fill_in_order(sets, layer, values)
     else:
         least_expectations(sets, layer, values)
 
@@ -85,9 +86,9 @@ _idle: "weakref.WeakKeyDictionary[TransitionSet, Reach]" = weakref.WeakKeyDictio
 
 def _by_dynamic_programming(box: TransitionSet, policy: Table, targets: Indices, sign: float) -> Vector:
     reach = _idle.pop(box, None) or Reach(box.layout, sets_of(box))
-    visits = np.empty(len(targets))
-    for first in range(0, len(targets), 4 * _BATCH):  # in pieces, to answer Ctrl-C
-        part = slice(first, first + 4 * _BATCH)
+    visits, at_once = np.empty(len(targets)), 1 + _ENTRIES_IN_A_CALL // (len(reach.sets.room) + policy.size)
+    for first in range(0, len(targets), at_once):
+        part = slice(first, first + at_once)
         extreme_visits(reach, policy, targets[part], sign, visits[part])
     _idle[box] = reach
     return visits

@@ -1,7 +1,7 @@
 """`plan`, `evaluate` and `policy_values`, for every kind of model, set and polytope."""
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,6 +14,7 @@ from occupancy.mdp.layered import LayeredMDP, checked_policy
 from occupancy.mdp.planning import Plan
 from occupancy.mdp.stationary import StationaryMDP
 from occupancy.planning.over_sets import by_induction
+from occupancy.planning.stationary.choices import WORK_IN_A_CALL
 from occupancy.planning.stationary.plans import best_plan, plan_of
 from occupancy.planning.within_budgets import BudgetedPlanner, policy_with
 from occupancy.polytope.confidence import TransitionSet
@@ -45,7 +46,7 @@ def plan(
         return dataclasses.replace(policy_values(mdp, policy_with(mdp, x), table), value=value, _occupancy=x)
     if isinstance(model, StationaryMDP):
         return best_plan(model, table, task.discount, task.goal)
-    if isinstance(model, LayeredMDP):
+    if _fits_one_call(model):
         return by_layers.plan(model, table)
     return by_induction(model, table, None, worst_case)
 
@@ -82,10 +83,18 @@ def evaluate(
 ) -> float:
     """The expected loss of `policy`: the `value` of `policy_values`, which takes the same arguments."""
     model = _task(mdp, discount, goal, worst_case).model
-    if not isinstance(model, LayeredMDP):
+    if not _fits_one_call(model):
         return policy_values(mdp, policy, loss, discount=discount, goal=goal, worst_case=worst_case).value
     table = model.layout.table("loss", loss)
     return walk_policy(model.dynamics, checked_policy(model.layout, policy), table, Walk(model.n_states))
+
+
+def _fits_one_call(model: Any) -> TypeGuard[LayeredMDP]:
+    """Whether one kernel can pass over all its layers, and Ctrl-C not wait long for that."""
+    if not isinstance(model, LayeredMDP):
+        return False
+    rows = model.dynamics  # layers may share them
+    return len(rows.successor) / len(rows.row_start) * model.available.size < 10 * WORK_IN_A_CALL
 
 
 class _Task(NamedTuple):

@@ -1,8 +1,9 @@
 """The best distribution in a confidence set for a value vector.
 
-This one routine serves Comp-UOB, optimistic planning and extended value iteration. A row's set is
-{lower + poured + free mass anywhere}, where 0 <= poured <= room and the whole sums to 1. A box has no
-free mass. An L1 ball of radius d around p has lower = 0, room = p and free mass d / 2.
+This greedy fill, which gives mass to the least values first, serves Comp-UOB, optimistic planning and extended
+value iteration. A row's set is {lower + filled + free mass anywhere}, where 0 <= filled <= room
+and the whole sums to 1. A box has no free mass. An L1 ball of radius d around p has
+lower = 0, room = p and free mass d / 2.
 """
 
 from collections.abc import Sequence
@@ -30,7 +31,7 @@ class RowSets(Padded):
     entry_row: Links
     lower: Vector
     room: Vector
-    spare: Vector  # the mass of each row that is left to pour
+    spare: Vector  # the mass of each row that is left for the greedy fill
     free: Vector
     order: Indices
     remaining: Vector
@@ -69,7 +70,7 @@ def row_sets(uppers: list[Rows], lowers: list[Vector], widths: Sequence[int], fr
     sets.column_length[~is_whole] = 0
     for table, (rows, lower) in enumerate(zip(uppers, lowers, strict=True)):
         sets.free[sets.first_row[table] :][: shapes[table][0]] = free
-        _fill(sets, table, rows.start.astype(np.int64), rows.successor.astype(np.uint32), lower, rows.probability)
+        _load(sets, table, rows.start.astype(np.int64), rows.successor.astype(np.uint32), lower, rows.probability)
     return sets
 
 
@@ -119,7 +120,7 @@ def new_entry(sets: RowSets, column: int, row: int) -> int:
 
 
 @kernel
-def _fill(
+def _load(
     sets: RowSets, table: int, start: Indices, successor: Links, lower: Const[Vector], upper: Const[Vector]
 ) -> None:
     for row in range(len(start) - 1):
@@ -135,18 +136,20 @@ def _fill(
 def least_expectations(sets: RowSets, table: int, values: Const[Vector]) -> None:
     """Set sets.least[row] to the minimum of p . values over the row's set, for every row of a table."""
     sort_indices(sets.order[sets.first_column[table] : sets.first_column[table + 1]], values)
-    pour_in_order(sets, table, values)
+    fill_in_order(sets, table, values)
 
 
 @inline
-def _pour(sets: RowSets, has_lower: bool, at: int, value: float, sums: tuple[Lanes, Lanes]) -> tuple[Lanes, Lanes]:
+def _fill_lanes(
+    sets: RowSets, has_lower: bool, at: int, value: float, sums: tuple[Lanes, Lanes]
+) -> tuple[Lanes, Lanes]:
     remaining, least = sums
-    poured = smaller(load(sets.room, at), remaining)
-    return remaining - poured, fma(load(sets.lower, at) + poured if has_lower else poured, value, least)
+    filled = smaller(load(sets.room, at), remaining)
+    return remaining - filled, fma(load(sets.lower, at) + filled if has_lower else filled, value, least)
 
 
 @inline
-def _pour_four(
+def _fill_four(
     sets: RowSets, has_lower: bool, height: int, starts: Indices, four: Indices, values: Const[Vector]
 ) -> None:
     """Four whole columns at a time save most loads and stores of the running sums."""
@@ -154,10 +157,10 @@ def _pour_four(
     a, b, c, d = starts[four[0]], starts[four[1]], starts[four[2]], starts[four[3]]
     prices = values[four[0]], values[four[1]], values[four[2]], values[four[3]]
     for row in range(0, height, LANES):
-        sums = _pour(sets, has_lower, a + row, prices[0], (load(remaining, row), load(least, row)))
-        sums = _pour(sets, has_lower, b + row, prices[1], sums)
-        sums = _pour(sets, has_lower, c + row, prices[2], sums)
-        sums = _pour(sets, has_lower, d + row, prices[3], sums)
+        sums = _fill_lanes(sets, has_lower, a + row, prices[0], (load(remaining, row), load(least, row)))
+        sums = _fill_lanes(sets, has_lower, b + row, prices[1], sums)
+        sums = _fill_lanes(sets, has_lower, c + row, prices[2], sums)
+        sums = _fill_lanes(sets, has_lower, d + row, prices[3], sums)
         store(remaining, row, sums[0])
         store(least, row, sums[1])
 
@@ -168,7 +171,7 @@ def _are_whole(lengths: Indices, four: Indices) -> bool:
 
 
 @kernel
-def pour_in_order(sets: RowSets, table: int, values: Const[Vector]) -> None:
+def fill_in_order(sets: RowSets, table: int, values: Const[Vector]) -> None:
     """`least_expectations`, once the table's order is that of `values`."""
     first_row, first_column = sets.first_row[table], sets.first_column[table]
     order = sets.order[first_column : sets.first_column[table + 1]]
@@ -179,7 +182,7 @@ def pour_in_order(sets: RowSets, table: int, values: Const[Vector]) -> None:
         store(remaining, row, load(sets.spare, first_row + row))
         store(least, row, load(sets.free, first_row + row) * splat(values[order[0]]))
     rank, end = 0, len(order)
-    while end > 0 and values[order[end - 1]] == 0:  # what is poured last, and costs nothing, changes nothing
+    while end > 0 and values[order[end - 1]] == 0:  # what is filled last, and costs nothing, changes nothing
         end -= 1
     while rank < end:
         column, four = order[rank], order[rank : rank + 4]
@@ -188,17 +191,19 @@ def pour_in_order(sets: RowSets, table: int, values: Const[Vector]) -> None:
         if lengths[column] != WHOLE:
             for at in range(np.uint64(start), np.uint64(start + lengths[column])):
                 place = entry_row[at]
-                poured = min(room[at], remaining[place])
-                remaining[place] -= poured
-                least[place] += (lower[at] + poured) * value
+                filled = min(room[at], remaining[place])
+                remaining[place] -= filled
+                least[place] += (lower[at] + filled) * value
         elif _are_whole(lengths, four):
             rank += 3
             if len(lower):  # a constant, so that the loop has no test in it
-                _pour_four(sets, True, height, starts, four, values)
+                _fill_four(sets, True, height, starts, four, values)
             else:
-                _pour_four(sets, False, height, starts, four, values)
+                _fill_four(sets, False, height, starts, four, values)
         else:
             for row in range(0, height, LANES):
-                left, sums = _pour(sets, len(lower) > 0, start + row, value, (load(remaining, row), load(least, row)))
+                left, sums = _fill_lanes(
+                    sets, len(lower) > 0, start + row, value, (load(remaining, row), load(least, row))
+                )
                 store(remaining, row, left)
                 store(least, row, sums)

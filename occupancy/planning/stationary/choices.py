@@ -14,6 +14,7 @@ from occupancy.mdp.stationary import StationaryMDP
 # stretch of RiverSwim; with the leak its values still fit in a float, and still show how to improve it.
 LEAST_LEAK = 1e-200
 LONGEST_TIME = 1e180  # up to here the leak changes no digit
+WORK_IN_A_CALL = 30_000_000  # entries that a kernel reads; Python sees Ctrl-C only between two calls
 
 
 class Choices(Struct):
@@ -58,11 +59,12 @@ class Chain(Struct):
     successor: Links
     probability: Vector
     leak: Vector
+    leaving: Vector  # the leak and the moves together
 
     def __init__(self, choices: Choices, policy: Indices, stops: Flags) -> None:
         moving = policy[~stops]
         size = (choices.row_start[moving + 1] - choices.row_start[moving]).sum()
-        self.start, self.leak = np.empty(len(policy) + 1, np.int64), np.empty(len(policy))
+        self.start, (self.leak, self.leaving) = np.empty(len(policy) + 1, np.int64), np.empty((2, len(policy)))
         self.successor, self.probability = np.empty(size, np.uint32), np.empty(size)
         _select_rows(self, choices, policy, stops)
         self.successor, self.probability = self.successor[: self.start[-1]], self.probability[: self.start[-1]]
@@ -77,7 +79,7 @@ class Chain(Struct):
 def _select_rows(chain: Chain, choices: Choices, policy: Const[Indices], stops: Const[Flags]) -> None:
     count = chain.start[0] = 0
     for state in range(len(policy)):
-        leak = 1.0
+        leak, moving = 1.0, 0.0
         if not stops[state]:
             leak = choices.leak
             for entry in range(choices.row_start[policy[state]], choices.row_start[policy[state] + 1]):
@@ -86,8 +88,8 @@ def _select_rows(chain: Chain, choices: Choices, policy: Const[Indices], stops: 
                     leak += probability
                 elif successor != state:
                     chain.successor[count], chain.probability[count] = successor, probability
-                    count += 1
-        chain.leak[state], chain.start[state + 1] = leak, count
+                    count, moving = count + 1, moving + probability
+        chain.leak[state], chain.leaving[state], chain.start[state + 1] = leak, leak + moving, count
 
 
 def closed_classes(choices: Choices, policy: Indices) -> Indices:

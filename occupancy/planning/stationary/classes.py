@@ -8,12 +8,13 @@ from occupancy.errors import SolverError
 from occupancy.jit import Flags, Indices, Mask, Table, Vector
 from occupancy.mdp.graph import Graph
 from occupancy.planning.stationary.choices import Chain, Choices, closed_classes, least_in_groups, pairs_of
-from occupancy.planning.stationary.discounted import guess_for_the_long_run
 from occupancy.planning.stationary.evaluation import Evaluation, require_resolved
+from occupancy.planning.stationary.modified import modified_policy_iteration
 from occupancy.planning.stationary.systems import Effort
 from occupancy.planning.stationary.total_loss import MAX_ROUNDS
 
-_LARGE = 10_000  # states, above which a good first policy repays the search for it
+# Above so many states, it pays to start from a policy that a few cheap rounds find for a discount near 1.
+_LARGE, _FIRST_ROUNDS, _FIRST_DISCOUNT = 2000, 20, 0.9999
 
 
 class BestClasses(NamedTuple):
@@ -30,8 +31,9 @@ def best_classes(graph: Graph, loss: Table, component: Indices, inside: Mask) ->
     cycles are invisible. The next search therefore keeps only their choices, and sends all other states to them.
     """
     best = BestClasses(np.full(component.max() + 1, np.inf), np.full(len(component), -1))
-    part, allowed = component, inside
-    while True:
+    pending = [(component, inside)]
+    while pending:
+        part, allowed = pending.pop()
         evaluation, is_recurrent = _search(graph, loss, part, allowed)
         gains = evaluation.gains[0]
         winners = least_in_groups(gains, np.where(is_recurrent, component, -1))
@@ -45,14 +47,14 @@ def best_classes(graph: Graph, loss: Table, component: Indices, inside: Mask) ->
         lowest = lowest[least_in_groups(lowest, part)][part]
         tolerance = 1e-11 * (np.abs(gains) + (gains - lowest))
         is_open = (part >= 0) & (evaluation.possible_savings() > tolerance) & (lowest < best.gains[component])
-        if not is_open.any():
-            return best
-        is_searched = np.isin(part, part[is_open])
-        is_free = is_open | (is_searched & (evaluation.values[2] > tolerance / 10))
-        leading = graph.approach(is_free, allowed)[:, None] == np.arange(loss.shape[1])
-        fewer = allowed & is_searched[:, None] & (is_free[:, None] | leading)
-        require_resolved(is_open & np.array_equal(fewer, allowed))
-        part, allowed = graph.end_components(fewer)
+        is_free = is_open | (np.isin(part, part[is_open]) & (evaluation.values[2] > tolerance / 10))
+        while is_open.any():  # those that the search would no longer come back to get a search of their own
+            leading = graph.approach(is_free, allowed)[:, None] == np.arange(loss.shape[1])
+            fewer = allowed & np.isin(part, part[is_open])[:, None] & (is_free[:, None] | leading)
+            require_resolved(is_open & np.array_equal(fewer, allowed))
+            pending.append(graph.end_components(fewer))
+            is_free, is_open = is_free & (pending[-1][0] < 0), is_open & (pending[-1][0] < 0)
+    return best
 
 
 def _search(graph: Graph, loss: Table, part: Indices, allowed: Mask) -> tuple[Evaluation, Flags]:
@@ -64,8 +66,11 @@ def _search(graph: Graph, loss: Table, part: Indices, allowed: Mask) -> tuple[Ev
         return np.where(states, policy, pairs_of(graph.approach(states, allowed), n_actions))
 
     is_cheapest = np.isin(np.arange(len(part)), least_in_groups(losses.min(axis=1), part))
-    guess = guess_for_the_long_run(choices) if allowed.sum() > len(part) > _LARGE else None
-    policy = led_to(is_cheapest, pairs_of(losses.argmin(axis=1), n_actions)) if guess is None else guess
+    if allowed.sum() > len(part) > _LARGE:
+        discounted = Choices.of(graph.chain, loss, allowed, _FIRST_DISCOUNT)
+        policy = modified_policy_iteration(discounted, solves=_FIRST_ROUNDS)[0]
+    else:
+        policy = led_to(is_cheapest, pairs_of(losses.argmin(axis=1), n_actions))
     has_changed = part >= 0
     for _ in range(MAX_ROUNDS):
         classes = closed_classes(choices, policy)

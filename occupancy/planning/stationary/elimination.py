@@ -7,9 +7,7 @@ what stays. Every factor is therefore right to nearly all its digits, however sl
 import numpy as np
 
 from occupancy.jit import Flags, Indices, Links, Struct, Vector, inline, kernel
-from occupancy.planning.stationary.choices import Chain
-
-_WORK_IN_A_CALL = 30_000_000  # Python sees Ctrl-C only between two calls
+from occupancy.planning.stationary.choices import WORK_IN_A_CALL, Chain
 
 
 class Elimination(Struct):
@@ -58,7 +56,7 @@ class Elimination(Struct):
     def finish(self, most_work: int) -> bool:
         """Eliminate all the states. False if that takes more room or more work than allowed."""
         while self.n_gone < len(self.order):
-            if self.work >= most_work or not _advance(self, min(most_work, self.work + _WORK_IN_A_CALL)):
+            if self.work >= most_work or not _advance(self, min(most_work, self.work + WORK_IN_A_CALL)):
                 return False
         return True
 

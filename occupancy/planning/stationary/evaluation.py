@@ -29,7 +29,7 @@ class Evaluation(Struct):
     values: Table
     gains: Table
     advantage: Vector  # of each pair over the policy, and worse by what rounding of the input could explain
-    doubt: Vector  # the bound on its error
+    advantage_error: Vector  # a bound
 
     def __init__(
         self,
@@ -41,7 +41,7 @@ class Evaluation(Struct):
     ) -> None:
         self.choices, self.policy, self.root_of = choices, policy, root_of
         self.values, self.gains = np.zeros((2, 3, len(policy)))
-        self.advantage, self.doubt = np.empty((2, len(choices.loss)))
+        self.advantage, self.advantage_error = np.empty((2, len(choices.loss)))
         self.stops, self.rounds = policy < 0, 0
         if boundary is not None:
             self.values[0] = np.where(self.stops, boundary, 0.0)
@@ -89,10 +89,11 @@ class Evaluation(Struct):
             self.refine()
         while True:
             _compare(self)
-            margins = self.advantage + self.doubt
+            margins = self.advantage + self.advantage_error
             if margins.min() < 0:
-                policy = self.policy.copy()
-                _look_ahead(self.choices, margins, policy, np.zeros(len(policy)), self._sweeps())
+                policy, saved = self.policy.copy(), np.zeros(len(self.policy))
+                for sweep in range(self._sweeps()):
+                    _look_ahead(self.choices, margins, policy, saved, sweep % 2 == 0)
                 return policy
             is_exact = self.rounds > 1 and (self.values[2] <= 1e-14 * np.abs(self.values[0])).all()
             if self.rounds > _MAX_REFINEMENTS or (is_exact and not self.possible_savings().any()):
@@ -101,7 +102,7 @@ class Evaluation(Struct):
 
     def possible_savings(self) -> Vector:
         """For each state, the most that another action could still save in one step, for all that we know."""
-        return np.maximum(np.maximum.reduceat(self.doubt - self.advantage, self.choices.first_pair[:-1]), 0.0)
+        return np.maximum(np.maximum.reduceat(self.advantage_error - self.advantage, self.choices.first_pair[:-1]), 0.0)
 
     def _sweeps(self) -> int:
         """About as many as cost what the solve did."""
@@ -116,7 +117,7 @@ def _advantage(evaluation: Evaluation, state: int, pair: int) -> tuple[float, fl
     It is summed from the differences of V, so a large part that the states have in common drops out.
     """
     choices, high, low, errors = evaluation.choices, evaluation.values[0], evaluation.values[1], evaluation.values[2]
-    total = rest = size = doubt = 0.0
+    total = rest = size = error = 0.0
     for entry in range(choices.row_start[pair], choices.row_start[pair + 1]):
         successor, probability = choices.successor[entry], choices.probability[entry]
         if successor != state:
@@ -125,7 +126,7 @@ def _advantage(evaluation: Evaluation, state: int, pair: int) -> tuple[float, fl
             total, lost = two_sum(total, term)
             rest += lost + exact_fma(probability, gap, -term) + probability * (gap_rest + (low[successor] - low[state]))
             size += abs(term)
-            doubt += probability * (errors[successor] + errors[state])
+            error += probability * (errors[successor] + errors[state])
     discount, leak, gains = choices.discount, choices.leak, evaluation.gains
     moved, leaked = discount * total, leak * high[state]
     rest = discount * rest + exact_fma(discount, total, -moved) - exact_fma(leak, high[state], -leaked)
@@ -135,7 +136,7 @@ def _advantage(evaluation: Evaluation, state: int, pair: int) -> tuple[float, fl
         total, lost = two_sum(total, term)
         rest += lost
         size += abs(term)
-    return total + rest, size, doubt + leak * errors[state] + gains[2, state]
+    return total + rest, size, error + leak * errors[state] + gains[2, state]
 
 
 @kernel
@@ -150,11 +151,11 @@ def _compare(evaluation: Evaluation) -> None:
     choices = evaluation.choices
     for state, own in enumerate(evaluation.policy):
         for pair in range(choices.first_pair[state], choices.first_pair[state + 1]):
-            advantage, doubt = 0.0 if pair == own else np.inf, 0.0
+            advantage, error = 0.0 if pair == own else np.inf, 0.0
             if own >= 0 and pair != own and choices.loss[pair] < np.inf:
-                advantage, size, doubt = _advantage(evaluation, state, pair)
+                advantage, size, error = _advantage(evaluation, state, pair)
                 advantage += _INPUT_ROUNDING * size + _LEAK_ROUNDING * abs(evaluation.values[0, state]) + 1e-290
-            evaluation.advantage[pair], evaluation.doubt[pair] = advantage, doubt
+            evaluation.advantage[pair], evaluation.advantage_error[pair] = advantage, error
 
 
 @kernel
@@ -167,19 +168,18 @@ def _accept(estimate: Table, step: Vector, error: Vector, is_first: bool) -> Non
 
 
 @kernel
-def _look_ahead(choices: Choices, margins: Vector, policy: Indices, saved: Vector, sweeps: int) -> None:
-    """Sweep back and forth on the advantages, so that one round carries a saving far, and not just one state on."""
-    for sweep in range(sweeps):
-        for turn in range(len(policy)):
-            state = turn if sweep % 2 else len(policy) - 1 - turn
-            for pair in range(choices.first_pair[state], choices.first_pair[state + 1]):
-                if margins[pair] < np.inf:
-                    ahead = 0.0
-                    for entry in range(choices.row_start[pair], choices.row_start[pair + 1]):
-                        ahead += choices.probability[entry] * saved[choices.successor[entry]]
-                    value = margins[pair] + choices.discount * ahead
-                    if value + 1e-12 * (abs(margins[pair]) - ahead) < saved[state]:
-                        saved[state], policy[state] = value, pair
+def _look_ahead(choices: Choices, margins: Vector, policy: Indices, saved: Vector, is_backwards: bool) -> None:
+    """A Bellman sweep on the advantages. Several let one round carry a saving far, and not just one state on."""
+    for turn in range(len(policy)):
+        state = len(policy) - 1 - turn if is_backwards else turn
+        for pair in range(choices.first_pair[state], choices.first_pair[state + 1]):
+            if margins[pair] < np.inf:
+                ahead = 0.0
+                for entry in range(choices.row_start[pair], choices.row_start[pair + 1]):
+                    ahead += choices.probability[entry] * saved[choices.successor[entry]]
+                value = margins[pair] + choices.discount * ahead
+                if value + 1e-12 * (abs(margins[pair]) - ahead) < saved[state]:
+                    saved[state], policy[state] = value, pair
 
 
 @kernel

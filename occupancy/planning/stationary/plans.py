@@ -10,9 +10,8 @@ from occupancy.mdp.graph import Graph
 from occupancy.mdp.planning import Plan
 from occupancy.mdp.stationary import StationaryMDP
 from occupancy.planning.stationary.choices import Choices, pairs_of
-from occupancy.planning.stationary.discounted import least_discounted
 from occupancy.planning.stationary.long_run import attaining_policy, least_gains
-from occupancy.planning.stationary.total_loss import least_until_goal
+from occupancy.planning.stationary.total_loss import least_discounted, least_until_goal
 from occupancy.planning.stationary.visits import long_run_visits, total_visits, under_policy
 
 

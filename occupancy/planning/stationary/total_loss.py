@@ -7,9 +7,12 @@ from occupancy.jit import Flags, Indices, Mask, Table, Vector
 from occupancy.mdp.graph import Graph
 from occupancy.planning.stationary.choices import Choices, closed_classes, pairs_of
 from occupancy.planning.stationary.evaluation import Evaluation, require_resolved
+from occupancy.planning.stationary.modified import ROUNDING, modified_policy_iteration
 from occupancy.planning.stationary.systems import Effort
 
 MAX_ROUNDS = 10_000
+# Modified policy iteration is enough where its residuals bound the values' relative error by this.
+_DISCOUNTED_ERROR, _GOAL_ERROR = 1.001e-11, 1e-10
 
 
 class NoLowerBoundError(ValueError):
@@ -45,6 +48,16 @@ def require_exact(evaluation: Evaluation) -> None:
         require_resolved(system.solve(savings) > 1e-10 * system.solve(losses) + 1e-250)
 
 
+def least_discounted(choices: Choices) -> tuple[Indices, Vector]:
+    """The best policy as pairs, and its values. A state without allowed pairs has -1 and 0."""
+    policy, values, is_exact = modified_policy_iteration(choices)
+    if is_exact and ROUNDING / choices.leak <= _DISCOUNTED_ERROR:
+        return policy, values
+    evaluation, _ = iterate_policies(choices, policy)
+    require_exact(evaluation)
+    return evaluation.policy, evaluation.values[0]
+
+
 def least_until_goal(
     graph: Graph, loss: Table, goal: Flags, starts: Flags, allowed: Mask | None = None
 ) -> tuple[Indices, Vector]:
@@ -64,7 +77,14 @@ def least_until_goal(
             f"it cannot be reached at all from {mdp.layout.place(trap)}"
         )
     policy = pairs_of(graph.approach(goal, safe), mdp.n_actions)
-    evaluation, looping = iterate_policies(Choices.of(mdp, loss, safe), policy)
+    choices = Choices.of(mdp, loss, safe)
+    # Where a loop may cost nothing, the errors of rough values could close it, or nearly so.
+    if (choices.loss[graph.moves @ goal == 0] > 0).all():
+        policy, values, is_exact = modified_policy_iteration(choices, policy)
+        # A residual of r times each step's loss changes the total by that share.
+        if is_exact and (ROUNDING * np.abs(values[:, None]) < _GOAL_ERROR * choices.loss.reshape(loss.shape)).all():
+            return policy, np.where(sure, values, np.inf)
+    evaluation, looping = iterate_policies(choices, policy)
     for state in np.flatnonzero(looping >= 0)[:1]:
         error = NoLowerBoundError(
             f"the total loss has no lower bound: a policy can return to {mdp.layout.place(state)} "
