@@ -292,10 +292,10 @@ def with_a_budget():
     return env.subject_to([[[1, 0]]], [0.25])
 
 
-@pytest.mark.parametrize("name", registry.names("episodes"))
+@pytest.mark.parametrize("name", [*registry.names("episodes"), "occupancy:HTFTRLOM"])
 def test_every_learner_keeps_the_budgets_or_is_refused(name):
     env = with_a_budget()
-    if takes_budgets(name, env):
+    if takes_budgets(name, env) or ":" in name:
         assert oc.run(build_learner(name, env, 50, {}), env, 50).violation[-1] < 1e-6
     else:
         with pytest.raises(ValueError, match=f"{name} cannot keep to the environment's budgets"):

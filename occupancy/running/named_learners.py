@@ -72,7 +72,8 @@ def takes_budgets(name: Any, env: Environment) -> bool:
 def _classes(name: Any, env: Environment) -> tuple[Factory, Entry]:
     """The learner's class for this kind of environment, and its entry in the registry."""
     if is_users(name):
-        return imported(name), Entry()
+        factory = imported(name)  # which may be one of our own classes
+        return factory, Entry(keeps_budgets=any(e.keeps_budgets and e.episodic is factory for e in LEARNERS.values()))
     entry = LEARNERS[one_of("learner", name, tuple(LEARNERS))]
     unit, other = ("steps", "episodes") if isinstance(env.mdp, StationaryMDP) else ("episodes", "steps")
     if entry.counting(unit) is None and unit == "steps" and env.polytope.goal is not None:
