@@ -22,7 +22,7 @@ def row(name):
             return sum(1 for _ in example.learn(ROUNDS))
         return oc.run(gallery.new_learner(example), example.env, ROUNDS, progress=False)
 
-    seen = [each for _, each in gallery.steps(name, TRANSCRIBED)]
+    seen = [each for _, each in gallery.steps(example, TRANSCRIBED)]
     ours()
     times = [(timed(ours)[0] / ROUNDS, timed(gallery.transcribed, name, seen, {})[0] / TRANSCRIBED) for _ in "abc"]
     own, theirs = np.median(times, axis=0) * 1e6

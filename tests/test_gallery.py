@@ -4,6 +4,7 @@ import runpy
 import sys
 
 import gallery
+import gymnasium
 import numpy as np
 import pytest
 from transcriptions import TIGHT, tsallis_step
@@ -16,7 +17,7 @@ NAMES = sorted(path.stem for path in gallery.FOLDER.glob("*.py"))
 
 @pytest.mark.parametrize("name", gallery.TRANSCRIPTIONS)
 def test_the_first_20_steps_are_the_transcriptions(name):
-    iterates, seen = zip(*gallery.steps(name, 20), strict=True)
+    iterates, seen = zip(*gallery.steps(gallery.load(name), 20), strict=True)
     error = np.abs(gallery.transcribed(name, seen, TIGHT) - iterates).max()
     assert error < 1e-3 * np.ptp(iterates, axis=0).max()
 
@@ -55,13 +56,27 @@ def test_an_example_is_short_and_learns_and_draws_a_figure(name, tmp_path, monke
             assert late_share(result) < 0.5
             assert result.violation is None or result.violation[-1] < 0.05 * result.times[-1]
         return
-    if name == "demonstrations":
-        gaps = np.abs(names["iterates"] - names["expert"].x).sum(axis=(1, 2))
-    elif name == "long_run":
-        gaps = np.array(names["gaps"])[:, 0]
-    else:
-        gaps = np.tensordot(names["iterates"], names["mean"]) - names["best"]
-    assert 0 <= gaps[-1] < 0.2 * gaps[0]
+    gaps = names["gaps"] if "gaps" in names else np.abs(names["iterates"] - names["expert"].x).sum(axis=(1, 2))
+    assert -1e-7 <= gaps[-1] < 0.2 * gaps[0]
+
+
+def real_model(name, source):
+    """Both have states that an episode cannot reach at once."""
+    env = oc.make("riverswim") if source == "RiverSwim" else oc.from_gymnasium(gymnasium.make("FrozenLake-v1"))
+    if name == "shortest_path":
+        return oc.Environment(env.mdp, env.mean_loss + 1, goal=env.goal or [5])
+    return env.continuing if name == "long_run" else env.unroll(8).with_noise(oc.Gaussian(0.1))
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("source", ["RiverSwim", "FrozenLake"])
+@pytest.mark.parametrize("name", gallery.TRANSCRIPTIONS)
+def test_an_example_takes_a_real_model(name, source):
+    example = gallery.execute(name, env=real_model(name, source))
+    iterates = np.array([x for x, _ in gallery.steps(example, 15)])
+    assert np.isfinite(iterates).all()
+    assert np.array_equal(iterates[-1] > 0, example.env.polytope.support) or name in ("rising_rates", "l1_entropy")
+    assert np.ptp(iterates, axis=0).max() > 0
 
 
 def test_the_embedded_learner_is_short_and_verifies():

@@ -11,10 +11,10 @@ import numpy as np
 
 import occupancy as oc
 
-free = oc.make("random", horizon=5, width=8, actions=4, noise=oc.Gaussian(0.1))
-costs = np.random.default_rng(1).random((2, *free.mean_loss.shape))
-budgets = 0.85 * np.tensordot(costs, free.mdp.occupancy(oc.plan(free.mdp, free.mean_loss).policy))
-env = free.subject_to(costs, budgets)
+env = oc.make("random", horizon=5, width=8, actions=4, noise=oc.Gaussian(0.1))
+costs = np.random.default_rng(1).random((2, *env.mean_loss.shape))
+best, thrifty = (oc.plan(env.mdp, loss).occupancy for loss in (env.mean_loss, costs.sum(axis=0)))
+env = env.subject_to(costs, np.tensordot(costs, (best + thrifty) / 2))
 
 
 def make_learner(polytope=env.polytope):

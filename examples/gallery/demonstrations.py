@@ -26,7 +26,7 @@ def learn(rounds):
         problem = oc.Problem(polytope, loss, regulariser, 1.0)
         solution = oc.solve(problem, warm_start=solution)
         yield solution.x, loss
-        loss = loss - STEP * oc.gradients(problem, solution, -visits / solution.x).loss
+        loss = loss - STEP * oc.gradients(problem, solution, -visits / np.maximum(solution.x, 1e-300)).loss
 
 
 if __name__ == "__main__":

@@ -11,10 +11,9 @@ import numpy as np
 
 import occupancy as oc
 
-STATES, ACTIONS, RATE, rng = 33, 4, 0.02, np.random.default_rng(0)
-P, mean = rng.dirichlet(np.full(STATES, 0.2), (STATES, ACTIONS)), rng.random((STATES, ACTIONS))
-chain = oc.StationaryMDP(P)
-polytope, best = oc.Polytope(chain), oc.plan(chain, mean).value
+RATE, rng = 0.02, np.random.default_rng(0)
+env = oc.Environment(oc.StationaryMDP(rng.dirichlet(np.full(33, 0.2), (33, 4))), rng.random((33, 4)))
+polytope, mean, best = oc.Polytope(env.mdp), env.mean_loss, oc.optimal_gain(env.mdp, env.mean_loss)
 
 
 def learn(rounds):
@@ -26,14 +25,15 @@ def learn(rounds):
 
 
 if __name__ == "__main__":
-    state, gaps = 0, []
+    simulator, gaps, path = env.simulator(), [], []
     for x, _ in learn(3000):
-        action = rng.choice(ACTIONS, p=x[state] / x[state].sum())
-        gaps.append([np.vdot(x, mean) - best, mean[state, action] - best])
-        state = rng.choice(STATES, p=P[state, action])
+        policy = polytope.layout.policy_of(x)[simulator.state]
+        simulator.step(rng.choice(len(policy), p=policy))
+        gaps.append(np.vdot(x, mean) - best)
+        path.append(simulator.regret)
     figure, axes = plt.subplots(figsize=(5, 3), layout="constrained")
-    for curve, style, label in zip(np.cumsum(gaps, axis=0).T, ("-", "--"), ("of x", "along the path"), strict=True):
-        axes.plot(curve, style, label=label)
+    axes.plot(np.cumsum(gaps), label="of x")
+    axes.plot(path, "--", label="along the path")
     axes.set(xlabel="steps", ylabel="regret")
     axes.legend(frameon=False)
     figure.savefig("long_run.png", dpi=130)

@@ -12,13 +12,13 @@ import numpy as np
 
 import occupancy as oc
 
-free = oc.make("random", horizon=5, width=8, actions=4, noise=oc.Gaussian(0.1))
-cost = np.random.default_rng(1).random(free.mean_loss.shape)
-budget = 0.8 * np.vdot(cost, free.mdp.occupancy(oc.plan(free.mdp, free.mean_loss).policy))
-env = free.subject_to(cost, budget)
+env = oc.make("random", horizon=5, width=8, actions=4, noise=oc.Gaussian(0.1))
+cost = np.random.default_rng(1).random(env.mean_loss.shape)
+budget = np.vdot(cost, oc.plan(env.mdp, env.mean_loss).occupancy + oc.plan(env.mdp, cost).occupancy) / 2
+env = env.subject_to(cost, budget)
 
 
-class PrimalDual:
+class Learner:
     def __init__(self):
         self.leader, self.price, self.t = oc.Leader(oc.Polytope(env.mdp), oc.Tsallis(2)), 0.0, 1
 
@@ -34,4 +34,4 @@ class PrimalDual:
 
 
 if __name__ == "__main__":
-    oc.plot_regret({"primal-dual": oc.run(PrimalDual(), env, 30_000)}, "primal_dual.png", scale="linear")
+    oc.plot_regret({"primal-dual": oc.run(Learner(), env, 30_000)}, "primal_dual.png", scale="linear")

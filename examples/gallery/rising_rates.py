@@ -16,7 +16,7 @@ EPISODES, FIRST_RATE, RISE, LOG_SCALE = 3000, 1.5, 1.05, 0.005
 
 
 def rise(t, x, eta):
-    return np.maximum(eta, FIRST_RATE * RISE ** np.round(-np.log2(x)))
+    return np.maximum(eta, FIRST_RATE * RISE ** np.round(-np.log2(np.where(x > 0, x, 1))))
 
 
 def make_learner():

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from occupancy.jit import Const, Table, Vector, kernel
+from occupancy.mdp.dynamics import Dynamics, expectation
 from occupancy.mdp.inputs import Rows
 from occupancy.mdp.layered import LayeredMDP
 from occupancy.mdp.layout import Layout
@@ -36,19 +37,17 @@ def by_induction(
     model: LayeredMDP | TransitionSet, loss: Table, policy: Table | None = None, worst_case: bool = False
 ) -> Plan:
     """The values of `policy`, or else the best policy."""
-    layout, offsets, sign = model.layout, model.layout.offsets, -1.0 if worst_case else 1.0
-    rows: Any = model.transitions if isinstance(model, LayeredMDP) else sets_of(model)
+    layout, offsets, sign = model.layout, model.layout.offsets.tolist(), -1.0 if worst_case else 1.0
+    rows: Any = model.dynamics if isinstance(model, LayeredMDP) else sets_of(model)
     action_values, values = loss.copy(), np.zeros(layout.n_states)
     for layer in reversed(range(layout.horizon)):
         here = slice(*offsets[layer : layer + 2])
         own = action_values[here]
-        if layer < layout.horizon - 1:
-            ahead = values[here.stop : offsets[layer + 2]]
-            if isinstance(rows, RowSets):
-                least_expectations(rows, layer, sign * ahead)
-                own += sign * rows.least[: own.size].reshape(own.shape)
-            else:
-                own += (rows[layer] @ ahead).reshape(own.shape)
+        if isinstance(rows, Dynamics):
+            _add_expectations(rows, layer, values, action_values)
+        elif layer < layout.horizon - 1:
+            least_expectations(rows, layer, sign * values[here.stop : offsets[layer + 2]])
+            own += sign * rows.least[: own.size].reshape(own.shape)
         if policy is None:
             values[here] = own.min(axis=1, where=layout.available[here], initial=np.inf)
         else:
@@ -58,6 +57,13 @@ def by_induction(
     visits = model.occupancy if isinstance(model, LayeredMDP) else functools.partial(_occupancy, layout, rows)
     value = float(layout.initial @ values[: offsets[1]])
     return Plan(policy.copy(), value, values, action_values, functools.partial(visits, policy))
+
+
+@kernel
+def _add_expectations(dynamics: Dynamics, layer: int, values: Vector, action_values: Table) -> None:
+    for state in range(dynamics.offsets[layer], dynamics.offsets[layer + 1]):
+        for action in range(action_values.shape[1]):
+            action_values[state, action] += expectation(dynamics, layer, state, action, values)
 
 
 def _occupancy(layout: Layout, sets: RowSets, policy: Table) -> Table:
