@@ -140,7 +140,7 @@ def test_every_iterate_solves_its_problem(build, seed):
 
 
 @each_learner
-@pytest.mark.parametrize("solver", ["clarabel", "cvxpy", oc.solve], ids=str)
+@pytest.mark.parametrize("solver", ["clarabel", "cvxpy", oc.solve])
 def test_any_solver_drives_a_learner(build, solver):
     env = oc.make("random", 3, NOISE)
     own, other = build(env), build(env, solver=solver)
@@ -150,7 +150,7 @@ def test_any_solver_drives_a_learner(build, solver):
     assert oc.run(pickle.loads(pickle.dumps(other)), env, 3).times[-1] == 15
 
 
-@pytest.mark.parametrize("bound_solver", ["cvxpy", oc.upper_occupancy], ids=str)
+@pytest.mark.parametrize("bound_solver", ["cvxpy", oc.upper_occupancy])
 def test_any_bound_solver_drives_the_learner(bound_solver):
     env = oc.make("random", 3, NOISE)
     own, other = (BUILDERS["uob"](env, bound_solver=solver) for solver in ("dp", bound_solver))
