@@ -50,7 +50,8 @@ class History(Struct):
 
     def trajectory(self) -> tuple[Indices, Indices, Vector]:
         """Views of the last episode's states, actions and losses."""
-        return self.states[: self.steps], self.actions[: self.steps], self.losses[: self.steps]
+        states, actions, losses, steps = self.states, self.actions, self.losses, self.steps
+        return (states, actions, losses) if steps == len(states) else (states[:steps], actions[:steps], losses[:steps])
 
     def progress(self) -> dict[str, Any]:
         """What a checkpoint holds."""

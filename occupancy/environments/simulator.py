@@ -12,10 +12,11 @@ from occupancy.environments.regimes import FOREVER, History
 from occupancy.environments.stages import Stage, stage_of
 from occupancy.errors import one_of
 from occupancy.jit import Const, Indices, Struct, Table, Vector, inline, kernel, virtual
+from occupancy.jit.direct import call_unchecked
 from occupancy.jit.exact import two_sum
 from occupancy.jit.lanes import LANES, fma, load, splat, total
 from occupancy.jit.stream import Stream, pick, restart
-from occupancy.mdp.dynamics import first_successor, row_span
+from occupancy.mdp.dynamics import row_span
 from occupancy.mdp.layered import checked_policy
 
 _STATE = ("start", "mean", "cost", "cost_age", "past_cost", "paid", "paid_error")
@@ -79,7 +80,7 @@ class Simulator(Struct):
 
     def play(self, policy: ArrayLike) -> tuple[Any, ...]:
         """Play one episode with an (S, A) policy. Returns the arguments of `learner.update`."""
-        _play(self, checked_policy(self.layout, policy))
+        call_unchecked(_play, self, checked_policy(self.layout, policy))
         return self._feedback(*self.history.trajectory())
 
     def _feedback(self, states: Indices, actions: Indices, losses: Vector) -> tuple[Any, ...]:
@@ -157,35 +158,43 @@ def _take_means(simulator: Simulator) -> None:
 
 
 @inline
-def _draw_loss(simulator: Simulator, layer: int, state: int, action: int) -> tuple[float, int]:
+def _draw_loss(stage: Stage, stream: Stream, mean: Table, layer: int, state: int, action: int) -> tuple[float, int]:
     """A pair's loss. If that depends on the transition, also the successor within its layer, and otherwise -1."""
-    stage, loss, successor = simulator.stage, simulator.mean[state, action], -1
+    loss, successor = mean[state, action], -1
     if len(stage.outcomes.start):
-        row = (state - stage.dynamics.offsets[layer]) * simulator.mean.shape[1] + action
-        drawn, successor = draw_outcome(stage.outcomes, simulator.stream, layer, row)
+        row = (state - stage.dynamics.offsets[layer]) * mean.shape[1] + action
+        drawn, successor = draw_outcome(stage.outcomes, stream, layer, row)
         loss = drawn + (loss - stage.base_mean[state, action])
-    return stage.noise.around(simulator.stream, loss), successor
+    return stage.noise.around(stream, loss), successor
+
+
+@inline
+def _draw_trajectory(simulator: Simulator, policy: Const[Table], is_layered: bool) -> None:
+    stage, history, stream, mean = simulator.stage, simulator.history, simulator.stream, simulator.mean
+    dynamics, horizon = stage.dynamics, len(history.states)
+    restart(stream, simulator.start + history.episodes)
+    state, step = pick(stream, dynamics.initial), 0
+    while step < horizon if is_layered else not stage.is_goal[state]:
+        if not is_layered and step == len(history.states):
+            history.lengthen(step + 1)
+        layer, action = step * is_layered, pick(stream, policy[state])
+        history.states[step], history.actions[step] = state, action
+        history.losses[step], successor = _draw_loss(stage, stream, mean, layer, state, action)
+        if successor < 0:
+            begin, end = row_span(dynamics, layer, state, action)
+            if end > begin:
+                successor = dynamics.successor[begin + pick(stream, dynamics.probability[begin:end])]
+        state, step = dynamics.offsets[layer + is_layered] + successor, step + 1
+    history.steps = step
 
 
 @kernel
 def roll_out(simulator: Simulator, policy: Const[Table]) -> None:
     """Draw the coming episode's trajectory into the history."""
-    dynamics, is_goal = simulator.stage.dynamics, simulator.stage.is_goal
-    history, stream, is_layered = simulator.history, simulator.stream, dynamics.is_layered
-    restart(stream, simulator.start + history.episodes)
-    state, step = pick(stream, dynamics.initial), 0
-    while step < len(history.states) if is_layered else not is_goal[state]:
-        if step == len(history.states):
-            history.lengthen(step + 1)
-        layer, action = step * is_layered, pick(stream, policy[state])
-        history.states[step], history.actions[step] = state, action
-        history.losses[step], successor = _draw_loss(simulator, layer, state, action)
-        if successor < 0:
-            begin, end = row_span(dynamics, layer, state, action)
-            if end > begin:
-                successor = dynamics.successor[begin + pick(stream, dynamics.probability[begin:end])]
-        state, step = first_successor(dynamics, layer) + successor, step + 1
-    history.steps = step
+    if simulator.stage.dynamics.is_layered:  # a constant, so that neither loop has the other's tests
+        _draw_trajectory(simulator, policy, True)
+    else:
+        _draw_trajectory(simulator, policy, False)
 
 
 @kernel
@@ -195,10 +204,12 @@ def draw_all_losses(simulator: Simulator, table: Table) -> None:
     for layer in range(len(offsets) - 1):
         for state in range(offsets[layer], offsets[layer + 1]):
             for action in range(table.shape[1]):
-                is_played = stage.dynamics.available[state, action] and not stage.is_goal[state]
-                table[state, action] = _draw_loss(simulator, layer, state, action)[0] if is_played else 0.0
-                if not np.isfinite(table[state, action]):
+                loss = 0.0
+                if stage.dynamics.available[state, action] and not stage.is_goal[state]:
+                    loss = _draw_loss(stage, simulator.stream, simulator.mean, layer, state, action)[0]
+                if not np.isfinite(loss):
                     raise ValueError("the environment drew a loss that is not finite")
+                table[state, action] = loss
     # A pair's first visit: which visit is the last can depend on its outcome.
     for step in range(history.steps - 1, -1, -1):
         table[history.states[step], history.actions[step]] = history.losses[step]

@@ -44,7 +44,7 @@ class Stage(Struct):
         mdp, layout = env.mdp, env.mdp.layout
         self.dynamics, self.noise, self.adversary = mdp.dynamics, env.noise or Noise(), env.adversary
         self.outcomes, self.is_stochastic = env.outcomes or NO_OUTCOMES, isinstance(env.regime, Stochastic)
-        self.is_goal, self.base_mean = layout.flags("goal", [] if env.goal is None else env.goal), env.mean_loss
+        self.is_goal, self.base_mean = np.zeros(layout.n_states, bool), env.mean_loss
         self.action_values, self.values = np.zeros(layout.shape), np.zeros(layout.n_states)
         self.walk, self.cost_noise = Walk(layout.n_states), env.cost_noise or Noise()
         self._prepare(env)
@@ -98,7 +98,7 @@ class GoalStage(Stage):
 
     def _prepare(self, env: Any) -> None:
         self.polytope = polytope = env.polytope
-        self.base_cost, self.policy = env.mean_loss, np.zeros(0)
+        self.is_goal, self.base_cost, self.policy = polytope.goal, env.mean_loss, np.zeros(0)
         if self.is_stochastic:  # otherwise the advantages' rounding could make a loop that costs nothing look negative
             best, self.base_cost = plan(polytope.unconstrained, env.mean_loss), np.zeros(polytope.shape)
             np.subtract(best.action_values, best.state_values[:, None], out=self.base_cost, where=polytope.support)

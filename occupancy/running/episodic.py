@@ -94,11 +94,9 @@ def _play(match: EpisodicMatch, report: Report, stop: int) -> int:
         states, actions, losses = history.states[:steps], history.actions[:steps], history.losses[:steps]
         if match.check_steps and first_impossible_step(match.believed, states, actions) >= 0:
             raise ValueError("the environment made a transition that the learner's model gives probability 0")
-        total = 0.0
         for step in range(steps):
             if not np.isfinite(losses[step]):
                 raise ValueError("the environment drew a loss that is not finite")
-            total += losses[step]
             if len(report.losses):
                 row = core.episodes - report.start
                 report.states[row, step], report.actions[row, step] = states[step], actions[step]
@@ -112,7 +110,7 @@ def _play(match: EpisodicMatch, report: Report, stop: int) -> int:
         if core.seen_costs.size:
             draw_costs(simulator, core.seen_costs)
         if len(match.total):
-            match.total[0], losses = total, match.total
+            match.total[0], losses = losses.sum(), match.total
         core.observe(states, actions, losses)
         core.episodes += 1
         close_episode(simulator)
