@@ -34,7 +34,7 @@ class History(Struct):
     visits: Counts
 
     def __init__(self, layout: Layout) -> None:
-        self.states, self.actions = np.zeros((2, layout.horizon), np.int64)
+        self.steps, (self.states, self.actions) = layout.horizon, np.zeros((2, layout.horizon), np.int64)
         self.losses, self.visits = np.zeros(layout.horizon), np.zeros(layout.shape, np.int64)
 
     @virtual

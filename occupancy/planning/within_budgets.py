@@ -42,13 +42,15 @@ class BudgetedPlanner:
         # Each cost is counted from its least, in units of its spread, so that no tolerance assumes a unit.
         lows, room, units = np.zeros((3, count))
         for index, (cost, budget) in enumerate(zip(costs, budgets, strict=True)):
-            (cheapest, has_least), (dearest, has_most) = _vertex(polytope, cost), _vertex(polytope, -cost)
+            cheapest, has_least = _vertex(polytope, cost)
             cheapest = cheapest if has_least else _vertex(polytope, abs(cost))[0]
             low, size = float(np.vdot(cheapest, cost)), float(np.vdot(cheapest, abs(cost)))
             if has_least and budget < low - _FEASIBLE * size:
                 raise ValueError(f"no policy keeps budgets[{index}] = {budget:.10g}; the least cost is {low:.10g}")
             free = max(budget - low, 0.0) if has_least else budget - low
-            spread = max(float(np.vdot(dearest, cost)) - low, 0.0) if has_least and has_most else abs(free)
+            spread = abs(free)
+            if polytope.goal is None:  # before a goal, the dearest policy may take for ever
+                spread = max(float(np.vdot(_vertex(polytope, -cost)[0], cost)) - low, 0.0)
             units[index] = max(min(spread, 1e3 * abs(free) or np.inf), 1e-3 * size) or 1.0
             lows[index], room[index] = low, min(free, 2 * spread + units[index])
         self.costs, self.lows, self.totals = costs / units[:, None, None], lows / units, np.append(room / units, 1.0)
