@@ -140,6 +140,12 @@ def large():
         table("Discount 0.99, sparse and large", header, pool.map(_solve_large, [100_000]))
 
 
+def call_in_turn(peer, inputs):
+    """fatrop's calls again, with no NumPy between them to push its code out of the caches."""
+    for peer.slack[:] in inputs:
+        peer.call()
+
+
 def _against_fatrop(size, episodes=100_000, stops=10, stretch=40):
     """At each stop in a run of HT-FTRL-OM, all solve the next episodes' problems. fatrop's time is its own call."""
     env = standard(size, SEED)
@@ -147,14 +153,15 @@ def _against_fatrop(size, episodes=100_000, stops=10, stretch=40):
     oc.run(learner, env, 1, SEED, progress=False)
     peer = Dual(learner.problem)
     for _ in range(stops):
-        count, problems, of_peer = episodes // stops - stretch, [], []
+        count, problems, inputs = episodes // stops - stretch, [], []
         episode = timed(oc.run, learner, env, count, SEED, progress=False)[0] / count
         for _ in range(stretch):
             problems.append(learner.problem)
             oc.run(learner, env, 1, SEED, progress=False)
         for problem in problems:
             x = peer(problem)
-            of_peer.append(timed(peer.call)[0])  # the same call again, with its code and data in the caches
+            inputs.append(peer.slack.copy())
+        theirs = timed(call_in_turn, peer, inputs[1:])[0] / (stretch - 1)
         errors.append(oc.certify(problems[-1], x).relative_error)
         leader = oc.Leader(problems[0].polytope, problems[0].regulariser)
         losses = np.diff([problem.loss for problem in problems], axis=0, prepend=0)
@@ -165,7 +172,7 @@ def _against_fatrop(size, episodes=100_000, stops=10, stretch=40):
         warm_solve, solution = timed(solve_in_turn, problems[1:], oc.solve(problems[0]))
         check(problems[-1], solution)
         cold_solve = timed(list, map(oc.solve, problems[1:]))[0]
-        times.append((np.mean(of_peer[1:]), episode, step / (stretch - 5), cold_solve / warm_solve))
+        times.append((theirs, episode, step / (stretch - 5), cold_solve / warm_solve))
     theirs, episode, step, gain = np.mean(times, axis=0)
     return size, 1e6 * theirs, max(errors), 1e6 * episode, theirs / episode, 1e6 * step, theirs / step, gain
 

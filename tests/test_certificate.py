@@ -1,6 +1,8 @@
 """The certificate, against solutions that are known without any solver."""
 
 import ast
+import signal
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +14,7 @@ from hypothesis import strategies as st
 from support import EXACT, exact_problem, random_model, random_policy, relative_error
 
 import occupancy as oc
+from occupancy.storage.save_load import claim_in, read_items
 from occupancy.verifying import optimality
 from occupancy.verifying.optimality import linear
 
@@ -260,3 +263,46 @@ def test_the_certificate_says_what_is_wrong():
     assert problem.objective(vertex) - exact.objective <= oc.certify(problem, vertex).gap < 100
     with pytest.raises(ValueError, match="shape"):
         oc.certify(problem, exact.x.T)
+
+
+@pytest.mark.parametrize("path", sorted((Path(__file__).parent / "claims").glob("*.npz")), ids=lambda path: path.stem)
+def test_saved_claims_that_are_hard_to_judge(path):
+    ((_, fields),) = read_items(path)
+    problem = oc.load(path)
+    claim = claim_in(fields, problem)
+    assert oc.certify(problem, claim, 1e-9)
+    claim.x.flat[claim.x.argmax()] *= 1 + 1e-7
+    assert not oc.certify(problem, claim, 1e-9)
+
+
+@pytest.mark.parametrize("excess", [0, 1, -1])
+def test_a_donor_that_is_emptied_but_for_a_rounding_may_be_tied(excess):
+    """Half the radius is all that the second successor has, to a bit. Its marginal cost ties with the first's."""
+    dear, light = 40 * np.log(10), 0.1 + excess * np.spacing(0.1)
+    ball = oc.L1Set([[[[0.3, light, 0.6]]]], 0.2)
+    problem = oc.Problem(ball, [[0], [5], [5 + dear], [0]], oc.Shannon(), 1.0)
+    for shift, ok in ((0, True), (1e-7, False)):
+        q = np.array([0.3 + shift, 0.3e-40, 0.7 - shift])
+        claim = problem.solution(np.append(1, q)[:, None], q=q)
+        assert oc.certify(problem, claim, 1e-9).ok == oc.certify(problem, claim.x, 1e-9).ok == ok
+
+
+def test_a_tied_state_may_be_left_empty():
+    box = oc.ConfidenceSet([np.zeros((1, 2, 3))], [np.full((1, 2, 3), 0.6)])
+    for cheaper, ok in ((0, True), (1e-3, False)):
+        problem = oc.Problem(box, [[0, 0], [1, 1], [1, 1], [1 - cheaper] * 2], oc.PolicyEntropy(), 1.0)
+        assert oc.certify(problem, [[0.5, 0.5], [0.3, 0.3], [0.2, 0.2], [0, 0]], 1e-9).ok == ok
+
+
+def test_a_signal_ends_the_wait_for_a_factor():
+    release, main = threading.Event(), threading.main_thread().ident
+
+    def never_returns():
+        signal.pthread_kill(main, signal.SIGINT)
+        release.wait()
+
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt):
+        linear.in_thread(never_returns)
+    release.set()
+    signal.signal(signal.SIGINT, before)

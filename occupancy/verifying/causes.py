@@ -10,15 +10,17 @@ import numpy as np
 from occupancy.estimators.losses import LossEstimator
 from occupancy.jit import Vector
 from occupancy.verifying.following import BREAKDOWNS, Case, Follower, with_parts
-from occupancy.verifying.mistakes import Mistake, usual_mistakes
+from occupancy.verifying.mistakes import SPAN, Mistake, usual_mistakes
 
 # A mistake that stops fitting is still named if it lasts this many episodes longer than the right learner.
 _CONVINCING = 20
 # It must fit this many times better than the right learner, or a solver's noise could pass for a mistake.
 _CLOSER = 3.0
+# A fit looks so many episodes past the first that fails. A learner that breaks down has the misfit `_FAR`.
+_WINDOW, _FAR = 8, 1e3
+# A disagreement is sudden if it is this many times any before it.
 _SUDDEN = 100.0
-_WINDOW = 8
-_FAR = 1e3
+_FIT = {"method": "lm", "ftol": 1e-4, "xtol": 1e-10, "diff_step": 1e-5, "max_nfev": 20}
 # The loosest tolerances at which a fit still means something, and the tighter shares of them that are tried first.
 _LOOSEST = {"tol": 0.25, "atol": 0.05}
 _SHARES = (1 / 64, 1 / 8, 1.0)
@@ -57,7 +59,7 @@ def likely_causes(case: Case, first: int) -> tuple[Cause, ...]:
     if causes := _fitting_causes(case, first) or _missing_regulariser(case, first):
         return causes
     for name, loosest in _LOOSEST.items():
-        needed = needed_tolerances(Follower(case, case.build()), name, first + Mistake._field_defaults["span"])
+        needed = needed_tolerances(Follower(case, case.build()), name, first + SPAN)
         for size in min(needed.max(initial=0) / _CLOSER, loosest) * np.array(_SHARES):
             looser = case._replace(**{name: size})
             if size > getattr(case, name) and (causes := _fitting_causes(looser, int((needed > size).argmax()), name)):
@@ -95,17 +97,14 @@ def _missing_regulariser(case: Case, first: int) -> tuple[Cause, ...]:
         count = int(is_vertex(log).sum())
     if not right.learner.has_iterates or 2 * count <= len(log) or is_vertex(right.expected()[name]):
         return ()
-    words = (
-        f"the regulariser is missing, or has no effect: in {count:,} of {len(log):,} episodes every action has all the "
-        "mass or none, as in the solution of a linear program"
-    )
+    words = f"the regulariser is missing: in {count:,} of {len(log):,} episodes each action has all the mass or none"
     return (Cause("regulariser missing", words, None, count, case.tol, case.atol),)
 
 
 def _fitting_causes(case: Case, first: int, loosened: str | None = None) -> tuple[Cause, ...]:
     """Those that fit at the case's tolerances. The one that was `loosened` is reported as tight as each allows."""
-    inquiry, ranked = _Inquiry(case, first), list[tuple[Any, ...]]()
-    if inquiry.length <= first:
+    search, ranked = _Search(case, first), list[tuple[Any, ...]]()
+    if search.length <= first:
         return ()
 
     def stage(mistake: Mistake) -> int:
@@ -113,15 +112,14 @@ def _fitting_causes(case: Case, first: int, loosened: str | None = None) -> tupl
 
     for _, mistakes in itertools.groupby(sorted(usual_mistakes(case, case.build()), key=stage), stage):
         for mistake in mistakes:
-            end, fit = inquiry.end(mistake), inquiry.fit(mistake)
-            if fit.reach >= min(end, first + _CONVINCING) and inquiry.right_excess(fit.reach) > _CLOSER * fit.excess:
-                cause = inquiry.cause(mistake, fit)
+            end, fit = search.end(mistake), search.fit(mistake)
+            if fit.reach >= min(end, first + _CONVINCING) and search.right_excess(fit.reach) > _CLOSER * fit.excess:
+                cause = search.cause(mistake, fit)
                 if loosened:
                     needed = needed_tolerances(mistake.plant(*fit.values), loosened, fit.reach).max()
                     cause = cause._replace(**{loosened: rounded_up(needed)})  # type: ignore[arg-type]
-                ranked.append(
-                    (fit.reach < end, -fit.reach * (fit.reach < end), round(fit.excess, 2), len(ranked), cause)
-                )
+                is_partial = fit.reach < end
+                ranked.append((is_partial, -fit.reach * is_partial, round(fit.excess, 2), len(ranked), cause))
         if whole := [entry for entry in ranked if not entry[0]]:
             ranked = whole
             break
@@ -131,7 +129,7 @@ def _fitting_causes(case: Case, first: int, loosened: str | None = None) -> tupl
     return tuple(best.values())
 
 
-class _Inquiry:
+class _Search:
     def __init__(self, case: Case, first: int) -> None:
         self.case, self.first = case, first
         is_finite = np.logical_and.reduce([np.isfinite(log).all(axis=(1, 2)) for log in case.logs.values()])
@@ -156,7 +154,7 @@ class _Inquiry:
         if not mistake.start:
             return self._trial(mistake, ())
         best = _Fit(self.first, 0.0, mistake.start)
-        if mistake.is_smooth and self._is_pinned(mistake):
+        if mistake.is_smooth and self._is_ruled_out(mistake):
             return best
         while best.reach < self.end(mistake):
             trials = [self._trial(mistake, values) for values in self._proposals(mistake, best)]
@@ -166,7 +164,7 @@ class _Inquiry:
             best = better
         return best
 
-    def _is_pinned(self, mistake: Mistake) -> bool:
+    def _is_ruled_out(self, mistake: Mistake) -> bool:
         """Whether the log went wrong all at once, long after a slightly other value would have shown."""
         if self.first < _CONVINCING or self.right_excess(self.first + 1) < _SUDDEN * self.right_excess(self.first):
             return False
@@ -174,12 +172,12 @@ class _Inquiry:
 
     def cause(self, mistake: Mistake, fit: _Fit) -> Cause:
         """In words. A value that only decides which losses are skipped is known to lie between two of them."""
-        words, value = mistake.describe(*fit.values)
+        words = (mistake.words if callable(mistake.words) else mistake.words.format)(*fit.values)
         if not mistake.is_smooth:
             edges = np.concatenate([[-np.inf], np.unique(self._turning_points(mistake, fit.reach - 1)[1]), [np.inf]])
             place = np.searchsorted(edges, fit.values[0])
             words += f" (any value from {edges[place - 1]:.3g} to {edges[place]:.3g} fits)"
-        return Cause(mistake.name, words, value, fit.reach, self.case.tol, self.case.atol)
+        return Cause(mistake.name, words, (*fit.values, None)[0], fit.reach, self.case.tol, self.case.atol)
 
     def _trial(self, mistake: Mistake, values: tuple[float, ...]) -> _Fit:
         reach, largest = 0, 0.0
@@ -264,9 +262,6 @@ class _Inquiry:
 def _least_squares(misfit: Callable[[Any], Vector], start: tuple[float, ...]) -> tuple[float, ...]:
     from scipy.optimize import least_squares  # slow to import
 
-    try:
-        return tuple(
-            least_squares(misfit, start, method="lm", ftol=1e-4, xtol=1e-10, diff_step=1e-5, max_nfev=20).x.tolist()
-        )
-    except ValueError:  # fewer entries than values
-        return start
+    with contextlib.suppress(ValueError):  # fewer entries than values
+        return tuple(least_squares(misfit, start, **_FIT).x.tolist())
+    return start

@@ -17,6 +17,7 @@ from occupancy.mdp.inputs import numbers
 from occupancy.polytope.problem import Problem
 from occupancy.verifying.optimality.derivatives import NEGLIGIBLE
 from occupancy.verifying.optimality.feasibility import Violations, follow_policy, relative, violations
+from occupancy.verifying.optimality.point import HEAVY_DAMPING
 from occupancy.verifying.optimality.refinement import Refinement, refine
 from occupancy.verifying.optimality.rows import ROUNDING
 from occupancy.verifying.optimality.transport import balancing_q
@@ -55,10 +56,8 @@ class Certificate:
         return self.ok
 
     def __str__(self) -> str:
-        figures = (
-            f"relative error {self.relative_error:.2g}, infeasibility {self.infeasibility:.2g}, "
-            f"duality gap {self.gap:.2g}"
-        )
+        figures = f"relative error {self.relative_error:.2g}, infeasibility {self.infeasibility:.2g}"
+        figures += f", duality gap {self.gap:.2g}"
         if self.ok:
             moved = f", but rounding the polytope's numbers moves it by {self.rounding:.2g}" if self.rounding else ""
             return f"optimal to {self.tol:g}{moved}: {figures}"
@@ -86,9 +85,8 @@ def certify(problem: Problem, x: Any, tol: float = 1e-6) -> Certificate:
         # With the rows given, the flows must balance under those rows, and not under others that would do.
         flow_error = found.flows.max() / 2 if q is not None or polytope.is_known else 0.0
         errors, rounding = _distances(claim, q, best), 0.0
-        if tol < (largest := max(map(_largest, errors))) < np.inf and (
-            max(found.infeasibility, found.rows.max(), flow_error, best.uncertainty) <= tol
-        ):
+        largest = max(map(_largest, errors))
+        if max(found.infeasibility, _largest(found.rows), flow_error, best.uncertainty) <= tol < largest < np.inf:
             errors, rounding = _beyond_rounding(problem, errors, best)
         if len(errors) > 1:
             np.maximum.at(found.rows.reshape(-1), polytope.entries.pair, errors[1])
@@ -99,9 +97,7 @@ def certify(problem: Problem, x: Any, tol: float = 1e-6) -> Certificate:
     if largest <= tol < found.infeasibility:
         finding = found.worst
     elif largest <= tol < largest + best.uncertainty:
-        finding = (
-            "Newton's method from x did not settle, so x is too far off or the problem too ill-conditioned to tell"
-        )
+        finding = "Newton's method from x did not settle, so x is too far off or the problem too ill-conditioned"
     error, layer = float(largest + best.uncertainty), int(layout.offsets.searchsorted(state, "right")) - 1
     ok, error = max(error, found.infeasibility) <= tol, error if error < 1 or largest == math.inf else 1.0
     return Certificate(ok, found.infeasibility, gap, error, tol, layer, state, action, finding, rounding)
@@ -143,8 +139,10 @@ def _optimum_near(problem: Problem, x: Table, q: Vector | None, tol: float) -> R
 
     if distance(best) <= tol:
         return best
+    if best.uncertainty > tol / 10 and best.point.temperature.any():
+        best = min(best, refine(problem, x, q, damping=HEAVY_DAMPING), key=distance)
     # Negligible entries help to judge those just above them, but they need not be right.
-    if ((x > 0) & (x < NEGLIGIBLE)).any():
+    if distance(best) > tol and ((x > 0) & (x < NEGLIGIBLE)).any():
         best = min(best, refine(problem, x * (x >= NEGLIGIBLE), q), key=distance)
     # Where q is not unique, the rows that Newton's method started from may be to blame.
     is_unsure = max(best.uncertainty, best.errors.max()) > tol or (q is None and tol < distance(best) < 10 * _CONVERGED)
@@ -160,9 +158,8 @@ def _optimum_near(problem: Problem, x: Table, q: Vector | None, tol: float) -> R
         q = np.where(q > 0, q, _FILLING * filled.ravel()[polytope.entries.pair] * problem.is_on_transitions)
     if (second := refine(problem, filled, q)).objective_uncertainty == np.inf:
         return best._replace(objective_uncertainty=np.inf)
-    return second._replace(
-        errors=best.errors * is_zero, uncertainty=max(second.uncertainty, best.errors.max(), tol * 2)
-    )
+    uncertainty = max(second.uncertainty, best.errors.max(), tol * 2)
+    return second._replace(errors=best.errors * is_zero, uncertainty=uncertainty)
 
 
 def _gap(problem: Problem, x: Table, q: Vector | None, best: Refinement) -> float:

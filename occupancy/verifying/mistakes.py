@@ -8,30 +8,29 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from occupancy.algorithms.ftrl.parts import LearningRate, NoBonus, PowerRate
-from occupancy.estimators.losses import Bonus, ImportanceWeighted, LossEstimator, Skipping
+from occupancy.estimators.losses import Bonus, LossEstimator, Skipping
 from occupancy.verifying.backups import BACKUPS, StateByState
 from occupancy.verifying.following import Case, Follower, has_parts, with_parts
 
+# How many episodes past the first disagreement a mistake has to explain, and how many if it is slow to follow.
+SPAN, _SHORT_SPAN = 2000, 30
+
 
 class Mistake(NamedTuple):
-    """`plant(*values)` builds a learner that makes it, and `describe(*values)` gives words and the value to report.
+    """`plant(*values)` builds a learner that makes it. `words` is a format for the values, or a function of them.
 
     Fitting starts from `start`. If the values act through which losses are skipped, `turning_point(t, loss, x)` is
     the value at which that loss changes sides. `is_smooth` says whether they also act gradually.
     """
 
     name: str
+    words: str | Callable[..., str]
     plant: Callable[..., Follower]
-    describe: Callable[..., tuple[str, float | None]]
     start: tuple[float, ...] = ()
     turning_point: Callable[..., Any] | None = None
     is_smooth: bool = True
     is_rare: bool = False  # tried only if no other fits
-    span: int = 2000  # how many episodes past the first disagreement it has to explain
-
-
-def _plain(name: str, words: str, plant: Callable[[], Follower], **more: Any) -> Mistake:
-    return Mistake(name, plant, lambda: (words, None), **more)
+    span: int = SPAN
 
 
 def _planted(case: Case, **parts: Any) -> Follower:
@@ -61,7 +60,7 @@ def usual_mistakes(case: Case, learner: Any) -> Iterator[Mistake]:
     if "keep_loss" in learner.settings:
         keeps = not learner.settings["keep_loss"]
         words = f"the cumulative loss and its clock are {'not ' * keeps}reset when an epoch ends"
-        yield _plain("epochs", words, lambda: Follower(case, case.build(keep_loss=keeps)))
+        yield Mistake("epochs", words, lambda: Follower(case, case.build(keep_loss=keeps)))
 
 
 def _signs(case: Case, learner: Any) -> Iterator[Mistake]:
@@ -72,39 +71,30 @@ def _signs(case: Case, learner: Any) -> Iterator[Mistake]:
         return Follower(case, with_parts(case, bonus=_OtherBonus(learner.parts.bonus, -1.0)), -case.trace.losses)
 
     name, words = "rewards for losses", "rewards are taken for losses: it learns from"
-    yield _plain(name, f"{words} -loss", lambda: mirrored(0.0))
+    yield Mistake(name, f"{words} -loss", lambda: mirrored(0.0))
     for top in dict.fromkeys((1.0, float(sum(learner.settings.get("loss_range") or (1,))))):
-        yield _plain(name, f"{words} {top:g} - loss", functools.partial(mirrored, top))
+        yield Mistake(name, f"{words} {top:g} - loss", functools.partial(mirrored, top))
     if has_parts(learner):
-        yield _plain(name, "rewards are taken for losses: it maximises the sum of its estimates", maximising)
+        yield Mistake(name, "rewards are taken for losses: it maximises the sum of its estimates", maximising)
 
 
 def _rates(case: Case, learner: Any) -> Iterator[Mistake]:
     rate, beta = learner.parts.rate, learner.settings.get("beta")
-    power = rate.power if isinstance(rate, PowerRate) else None
+    right = rate.power if isinstance(rate, PowerRate) else 0.0
 
-    def planted(factor: float, steeper: float) -> Follower:
-        return _planted(case, rate=lambda t: factor * rate.at(t) / t ** (steeper - 1))
+    def planted(power: float, factor: float = 1.0) -> Follower:
+        return _planted(case, rate=lambda t: factor * rate.at(t) / t ** (power - right))
 
-    def constant(factor: float) -> tuple[str, float]:
+    def constant(factor: float) -> str:
         as_beta = f", as with beta = {factor * beta:.6g}" if beta else ""
-        return f"the constant in the learning rate is {factor:.6g} times what it should be{as_beta}", factor
+        return f"the constant in the learning rate is {factor:.6g} times what it should be{as_beta}"
 
-    def exponent(steeper: float) -> tuple[str, float]:
-        fitted = round((power or 0) + steeper - 1, 9) + 0.0
-        if power is None:
-            return f"the learning rate has a further factor of t ** {-fitted:.6g}", fitted
-        return (
-            f"the exponent in the learning rate is wrong: eta falls as 1 / t ** {fitted:.6g}, not {power:.6g}",
-            fitted,
-        )
-
-    def both(factor: float, steeper: float) -> tuple[str, float]:
-        return f"{exponent(steeper)[0]}; and {constant(factor)[0]}", exponent(steeper)[1]
-
-    yield Mistake("rate constant", lambda factor: planted(factor, 1.0), constant, (1.0,))
-    yield Mistake("rate exponent", lambda steeper: planted(1.0, steeper), exponent, (1.0,))
-    yield Mistake("rate exponent", planted, both, (1.0, 1.0), is_rare=True)
+    words = f"the exponent in the learning rate is wrong: eta falls as 1 / t ** {{:.6g}}, not {right:.6g}"
+    words = words if isinstance(rate, PowerRate) else "the learning rate has a further factor of 1 / t ** {:.6g}"
+    yield Mistake("rate constant", constant, functools.partial(planted, right), (1.0,))
+    yield Mistake("rate exponent", words, planted, (right,))
+    both = (lambda power, factor: f"{words.format(power)}; and {constant(factor)}"), planted, (right, 1.0)
+    yield Mistake("rate exponent", *both, is_rare=True)
 
 
 def _clocks(case: Case, learner: Any) -> Iterator[Mistake]:
@@ -126,7 +116,7 @@ def _clocks(case: Case, learner: Any) -> Iterator[Mistake]:
             places = " and ".join(words[name] for name in names)
             text = f"time is off by one: t {'+-'[shift < 0]} 1 stands for t in {places}"
             plant = functools.partial(planted, names, shift, first)
-            yield _plain("time off by one", text, plant, is_rare=names == ("estimator",))
+            yield Mistake("time off by one", text, plant, is_rare=names == ("estimator",))
 
 
 def _thresholds(case: Case, learner: Any) -> Iterator[Mistake]:
@@ -147,10 +137,17 @@ def _thresholds(case: Case, learner: Any) -> Iterator[Mistake]:
     def turning_constant(t: Any, loss: Any, x: Any) -> Any:
         return np.abs(loss) / (right.sigma * (t * x) ** power)
 
-    yield _plain(
-        "no skipping", "no skipping: every loss is kept", lambda: _planted(case, estimator=ImportanceWeighted())
-    )
-    yield _plain("clipping", "large losses are clipped, and not set to 0", lambda: _planted(case, estimator=clipped))
+    def with_power(other: float) -> Follower:
+        return keeping(lambda t, loss, x: abs(loss) <= base * (t * x) ** other)
+
+    def turning_power(t: Any, loss: Any, x: Any) -> Any:
+        return np.log(np.abs(loss) / base) / np.log(t * x)
+
+    def with_bonus_too(C: float) -> Follower:
+        return with_constant(C, bonus=_OtherBonus(learner.parts.bonus, (max(C, 0) / right.C) ** (1 - right.alpha)))
+
+    yield Mistake("no skipping", "no skipping: every loss is kept", lambda: keeping(lambda *_: True))
+    yield Mistake("clipping", "large losses are clipped, and not set to 0", lambda: _planted(case, estimator=clipped))
     rules: dict[str, Callable[[int, float, float], bool]] = {
         "lacks its factor of x": lambda t, loss, x: abs(loss) <= base * t**power,
         "lacks its factor of t": lambda t, loss, x: abs(loss) <= base * x**power,
@@ -158,55 +155,25 @@ def _thresholds(case: Case, learner: Any) -> Iterator[Mistake]:
         "is applied to the weighted loss": lambda t, loss, x: abs(loss) / x <= base * (t * x) ** power,
     }
     for words, rule in rules.items():
-        yield _plain("threshold", f"the skipping threshold {words}", functools.partial(keeping, rule))
-    yield Mistake(
-        "threshold",
-        with_constant,
-        lambda C: (
-            f"the skipping threshold is about {C / right.C:.3g} times what it should be, as with C = {C:.3g}",
-            C,
-        ),
-        (right.C,),
-        turning_constant,
-        is_smooth=False,
-    )
-    yield Mistake(
-        "threshold",
-        lambda other: keeping(lambda t, loss, x: abs(loss) <= base * (t * x) ** other),
-        lambda other: (f"the skipping threshold grows as (t x) ** {other:.3g}, not {power:.3g}", other),
-        (power,),
-        lambda t, loss, x: np.log(np.abs(loss) / base) / np.log(t * x),
-        is_smooth=False,
-    )
-    yield Mistake(
-        "threshold",
-        lambda C: with_constant(C, bonus=_OtherBonus(learner.parts.bonus, (max(C, 0) / right.C) ** (1 - right.alpha))),
-        lambda C: (f"C is {C:.6g}, not {right.C:.6g}, in the skipping threshold and in the bonus", C),
-        (right.C,),
-        turning_constant,
-        is_rare=True,
-    )
+        yield Mistake("threshold", f"the skipping threshold {words}", functools.partial(keeping, rule))
+    words = f"the skipping threshold has about C = {{:.3g}}, not {right.C:.3g}"
+    yield Mistake("threshold", words, with_constant, (right.C,), turning_constant, is_smooth=False)
+    words = f"the skipping threshold grows as (t x) ** {{:.3g}}, not {power:.3g}"
+    yield Mistake("threshold", words, with_power, (power,), turning_power, is_smooth=False)
+    words = f"C is {{:.6g}}, not {right.C:.6g}, in the skipping threshold and in the bonus"
+    yield Mistake("threshold", words, with_bonus_too, (right.C,), turning_constant, is_rare=True)
     if learner.settings.get("sigma"):
-        yield Mistake(
-            "sigma",
-            lambda sigma: Follower(case, case.build(sigma=sigma)),
-            lambda sigma: (f"sigma is {sigma:.6g}, not {right.sigma:.6g}, wherever it is used", sigma),
-            (right.sigma,),
-            lambda t, loss, x: turning_constant(t, loss, x) * right.sigma / right.C,
-            is_rare=True,
-        )
+        words = f"sigma is {{:.6g}}, not {right.sigma:.6g}, wherever it is used"
+        fit = (right.sigma,), lambda *seen: turning_constant(*seen) * right.sigma / right.C
+        yield Mistake("sigma", words, lambda sigma: Follower(case, case.build(sigma=sigma)), *fit, is_rare=True)
 
 
 def _bonuses(case: Case, learner: Any) -> Iterator[Mistake]:
-    if learner.settings.get("D"):
+    if right := learner.settings.get("D"):
         words = "the exploration bonus, D times the width, is missing"
-        yield _plain("bonus missing", words, lambda: Follower(case, case.build(D=0.0)))
-        yield Mistake(
-            "bonus constant",
-            lambda D: Follower(case, case.build(D=D)),
-            lambda D: (f"the exploration bonus has D = {D:.6g}, not {learner.settings['D']:.6g}", D),
-            (learner.settings["D"],),
-        )
+        yield Mistake("bonus missing", words, lambda: Follower(case, case.build(D=0.0)))
+        words = f"the exploration bonus has D = {{:.6g}}, not {right:.6g}"
+        yield Mistake("bonus constant", words, lambda D: Follower(case, case.build(D=D)), (right,))
     estimator, bonus = learner.parts.estimator, learner.parts.bonus
     if isinstance(bonus, NoBonus):
         return
@@ -220,14 +187,12 @@ def _bonuses(case: Case, learner: Any) -> Iterator[Mistake]:
 
         return _planted(case, estimator=estimate, bonus=NoBonus())
 
-    yield _plain("bonus missing", "the bonus is missing", lambda: scaled(0.0))
-    yield _plain("bonus sign", "the bonus has the wrong sign: it is added to the loss", lambda: scaled(-1.0))
+    yield Mistake("bonus missing", "the bonus is missing", lambda: scaled(0.0))
+    yield Mistake("bonus sign", "the bonus has the wrong sign: it is added to the loss", lambda: scaled(-1.0))
     name, words = "bonus at visited pairs", "the bonus goes to visited pairs only"
-    yield _plain(name, words, lambda: at_visits(False))
-    yield _plain(name, f"{words}, with the importance weight", lambda: at_visits(True))
-    yield Mistake(
-        "bonus constant", scaled, lambda factor: (f"the bonus is {factor:.6g} times what it should be", factor), (1.0,)
-    )
+    yield Mistake(name, words, lambda: at_visits(False))
+    yield Mistake(name, f"{words}, with the importance weight", lambda: at_visits(True))
+    yield Mistake("bonus constant", "the bonus is {:.6g} times what it should be", scaled, (1.0,))
 
 
 class _ByPolicy(Follower):
@@ -248,29 +213,20 @@ class _ByPolicy(Follower):
 
 def _weights(case: Case, learner: Any) -> Iterator[Mistake]:
     right, words = learner.parts.estimator, "the loss is divided by the policy, and not by the occupancy"
-    yield _plain("policy for occupancy", words, lambda: _ByPolicy(case, right, False))
-    yield _plain("policy for occupancy", f"{words}; the threshold uses it too", lambda: _ByPolicy(case, right, True))
-    yield _plain(
-        "no importance weight",
-        "the loss is not divided by the occupancy",
-        lambda: _planted(case, estimator=lambda t, loss, x, u: right.estimate(t, loss, x, 1.0)),
-    )
+    yield Mistake("policy for occupancy", words, lambda: _ByPolicy(case, right, False))
+    yield Mistake("policy for occupancy", f"{words}; the threshold uses it too", lambda: _ByPolicy(case, right, True))
+
+    def divided_by(weight: Callable[[float], float]) -> Follower:
+        return _planted(case, estimator=lambda t, loss, x, u: right.estimate(t, loss, x, weight(x)))
+
+    yield Mistake("no importance weight", "the loss is not divided by the occupancy", lambda: divided_by(lambda x: 1.0))
     if hasattr(learner, "confidence_set"):
-        yield _plain(
-            "x for u",
-            "the loss is divided by x, and not by its upper bound u",
-            lambda: _planted(case, estimator=lambda t, loss, x, u: right.estimate(t, loss, x, x)),
-        )
+        yield Mistake("x for u", "the loss is divided by x, and not by its upper bound u", lambda: divided_by(float))
 
 
 def _backups(case: Case, learner: Any) -> Iterator[Mistake]:
     name, words = "state-by-state backup", "the backup is done state by state, and not over the whole polytope:"
     for backup, how in BACKUPS.items() if learner.layout.horizon > 1 else ():
         plant = functools.partial(StateByState, case, backup)
-        yield _plain(name, f"{words} {how}", plant, span=30)
-        describe = functools.partial(_with_rate, f"{words} {how}")
-        yield Mistake(name, plant, describe, (1.0,), is_rare=True, span=30)
-
-
-def _with_rate(words: str, factor: float) -> tuple[str, float]:
-    return f"{words}, at {factor:.6g} times the rate", factor
+        yield Mistake(name, f"{words} {how}", plant, span=_SHORT_SPAN)
+        yield Mistake(name, f"{words} {how}, at {{:.6g}} times the rate", plant, (1.0,), is_rare=True, span=_SHORT_SPAN)

@@ -9,9 +9,9 @@ from occupancy.algorithms.continuing import ContinuingLearner
 from occupancy.errors import flag, real
 from occupancy.storage.documents import Fields
 from occupancy.storage.trace import Trace, reference_learner
-from occupancy.verifying.blind_spots import ANY_UPDATE, APART, LOSSES, BlindSpots, other_settings
 from occupancy.verifying.causes import Cause, likely_causes, needed_tolerances, rounded_up
 from occupancy.verifying.following import BREAKDOWNS, Case, Follower, relative_errors
+from occupancy.verifying.mutants import ANY_UPDATE, APART, LOSSES, Mutants, other_settings
 
 AGREES, DISAGREES, INCONCLUSIVE = "agrees", "disagrees", "inconclusive"
 # Below this, a difference between two solves may be rounding.
@@ -91,7 +91,8 @@ def verify(trace: Trace, tol: float = 1e-6, atol: float = 0.0, *, diagnose: bool
 
 
 def _verify_episodes(case: Case, learner: Any, diagnose: bool) -> Verdict:
-    trace, follower, blind_spots, largest = case.trace, Follower(case, learner), BlindSpots(case, learner), 0.0
+    trace, follower, mutants, largest = case.trace, Follower(case, learner), Mutants(case, learner), 0.0
+    place = learner.layout.place
     for episode, (states, actions, _) in enumerate(trace.trajectories, 1):
         tables = follower.expected()
         for name, expected in tables.items():
@@ -99,7 +100,7 @@ def _verify_episodes(case: Case, learner: Any, diagnose: bool) -> Verdict:
             if (outside := case.excess(logged, expected) > 1).any():
                 entry = divmod(int(np.where(outside, errors, -1).argmax()), errors.shape[1])
                 message = (
-                    f"episode {episode} disagrees: {name} is {logged[entry]:.9g} at {learner.layout.place(*entry)}, "
+                    f"episode {episode} disagrees: {name} is {logged[entry]:.9g} at {place(*entry)}, "
                     f"but should be {expected[entry]:.9g} (relative error {errors[entry]:.2g})"
                 )
                 verdict = Verdict(DISAGREES, message, learner, float(errors[entry]), episode, *entry)
@@ -112,12 +113,10 @@ def _verify_episodes(case: Case, learner: Any, diagnose: bool) -> Verdict:
             return Verdict(DISAGREES, f"episode {episode} is impossible: {error}", learner, np.inf, episode)
         for state, action in zip(states.tolist(), actions.tolist(), strict=True):
             if policy[state, action] == 0:
-                message = (
-                    f"episode {episode} disagrees: {learner.label} never takes {learner.layout.place(state, action)}"
-                )
+                message = f"episode {episode} disagrees: {learner.label} never takes {place(state, action)}"
                 return Verdict(DISAGREES, message, learner, np.inf, episode, state, action)
-        blind_spots.follow(tables)
-    count, hidden = len(trace.losses), blind_spots.hidden
+        mutants.follow(tables)
+    count, surviving = len(trace.losses), mutants.surviving
     if not case.logs:
         wanted = "iterates or policies" if learner.has_iterates else "policies"
         message = (
@@ -126,11 +125,11 @@ def _verify_episodes(case: Case, learner: Any, diagnose: bool) -> Verdict:
         )
         return Verdict(INCONCLUSIVE, message, learner)
     # An optimistic learner rightly ignores its losses for a long while, but FTRL does not.
-    if unseen := [part for part in (ANY_UPDATE, LOSSES)[: 1 + learner.has_iterates] if part in hidden]:
-        message = _advice(case, learner, unseen[0], blind_spots.gaps.get(unseen[0], 0.0))
-        return Verdict(INCONCLUSIVE, message, learner, largest, untested=tuple(hidden))
+    if unseen := [part for part in (ANY_UPDATE, LOSSES)[: 1 + learner.has_iterates] if part in surviving]:
+        message = _advice(case, learner, unseen[0], mutants.gaps.get(unseen[0], 0.0))
+        return Verdict(INCONCLUSIVE, message, learner, largest, untested=tuple(surviving))
     message = f"all {count:,} episodes agree with {learner.label}: largest relative error {largest:.2g}"
-    return _agreement(message, learner, largest, tuple(hidden))
+    return _agreement(message, learner, largest, tuple(surviving))
 
 
 def _agreement(message: str, learner: Any, error: float, untested: tuple[str, ...]) -> Verdict:
@@ -145,9 +144,8 @@ def _advice(case: Case, learner: Any, part: str, gap: float) -> str:
     wrong = "never updates" if part == ANY_UPDATE else "ignores them"
     remedies = ["log more episodes"]
     if gap > _NOISE:
-        remedies.append(
-            f"lower tol to under {gap / APART / 10:.0e}{' and atol to 0' * bool(case.atol)}, with a solver that exact"
-        )
+        atol = " and atol to 0" * bool(case.atol)
+        remedies.append(f"lower tol to under {gap / APART / 10:.0e}{atol}, with a solver that exact")
     if {"beta", "C"} <= learner.settings.keys():
         remedies.append("raise beta and C, to 1 for instance, in your code and in the learner that describes it")
     return (
@@ -177,7 +175,7 @@ def _with_causes(verdict: Verdict, case: Case, first: int) -> Verdict:
 def _verify_steps(case: Case, learner: ContinuingLearner) -> Verdict:
     trace = case.trace
     states, actions, losses = (log[:, 0].tolist() for log in (trace.states, trace.actions, trace.losses))
-    hidden = {ANY_UPDATE: case.build(), LOSSES: case.build()} | dict(other_settings(case, learner))
+    surviving = {ANY_UPDATE: case.build(), LOSSES: case.build()} | dict(other_settings(case, learner))
     for index, (state, action, loss) in enumerate(zip(states, actions, losses, strict=True)):
         successors = states[index + 1 : index + 2]
         try:
@@ -188,15 +186,15 @@ def _verify_steps(case: Case, learner: ContinuingLearner) -> Verdict:
                 learner.update(state, action, loss, successor)
         except ValueError as error:
             return Verdict(DISAGREES, f"step {index + 1} is impossible: {error}", learner, np.inf, index + 1)
-        for part, wrong in list(hidden.items()):
+        for part, wrong in list(surviving.items()):
             try:
                 if wrong.act(state) != action:
-                    del hidden[part]
+                    del surviving[part]
                 elif successors and part != ANY_UPDATE:
                     wrong.update(state, action, 0.0 if part == LOSSES else loss, *successors)
             except BREAKDOWNS:
-                del hidden[part]
-    if ANY_UPDATE in hidden:
+                del surviving[part]
+    if ANY_UPDATE in surviving:
         message = f"inconclusive: a {learner.name} that never updates takes these {len(states):,} steps too; log more"
-        return Verdict(INCONCLUSIVE, message, learner, untested=tuple(hidden))
-    return _agreement(f"all {len(states):,} steps agree with {learner.label}", learner, 0.0, tuple(hidden))
+        return Verdict(INCONCLUSIVE, message, learner, untested=tuple(surviving))
+    return _agreement(f"all {len(states):,} steps agree with {learner.label}", learner, 0.0, tuple(surviving))

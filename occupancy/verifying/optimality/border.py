@@ -31,10 +31,8 @@ class Border:
         self.totals = np.maximum(np.abs(costs) @ x, _TINY)
         self.weights = costs * x / self.totals[:, None]
         overruns(costs, x, limits, missed := np.empty(len(costs)))
-        self.missed, self.units = (
-            missed / self.totals,
-            1 / np.maximum(self.weights * costs @ linear.inverse_curvature, _TINY),
-        )
+        self.missed = missed / self.totals
+        self.units = 1 / np.maximum(self.weights * costs @ linear.inverse_curvature, _TINY)
         directions = np.hstack([*linear.respond(linear.descent(costs * self.units[:, None]), 0.0), np.diag(self.units)])
         self.of_equalities = directions[n_budgets:]
         self.equality_effects = self._schur_complement(linear, self.of_equalities, slice(n_budgets, None))

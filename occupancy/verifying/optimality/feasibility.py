@@ -94,10 +94,8 @@ def follow_policy(rows: Rows, x: Table, available: Const[Mask], masses: Vector, 
         for action in range(x.shape[1]):
             total, count = total + x[state, action], count + available[state, action]
         for action in range(x.shape[1]):
-            share, pair = (
-                x[state, action] / total if total else available[state, action] / count,
-                state * x.shape[1] + action,
-            )
+            share = x[state, action] / total if total else available[state, action] / count
+            pair = state * x.shape[1] + action
             mass = out[state, action] = masses[state] * share
             for entry in range(np.uint64(rows.start[pair]), np.uint64(rows.start[pair + 1])):
                 masses[np.uint64(rows.successor[entry])] += mass * rows.p[entry]

@@ -240,9 +240,8 @@ class System:
     def solve(self, sources: Table) -> Table:
         """The changes of the values for each row of `sources`."""
         if self.factor is None:
-            found = [
-                iterate(self._operator, source / self.masses * (self.scale > 0), self._guess) for source in sources
-            ]
+            relative = sources / self.masses * (self.scale > 0)
+            found = [iterate(self._operator, source, self._guess) for source in relative]
             if all(each is not None for each in found):
                 return np.array(found) * self.curvature
             self._factorise(may_decline=False)

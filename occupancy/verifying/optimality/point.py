@@ -11,8 +11,9 @@ from occupancy.verifying.optimality.rows import Rows
 
 # Below this a float loses digits, and counts as 0.
 LEAST_POSITIVE = 1e-307
-# PolicyEntropy has no curvature along a state's mass. Newton's matrix gets this much, which changes no fixed point.
-_LEAST_DAMPING = 1e-9
+# PolicyEntropy has no curvature along a state's mass, so Newton's matrix gets some, which changes no fixed point. The
+# lighter amount converges over longer horizons, and the heavier one magnifies rounding less.
+LIGHT_DAMPING, HEAVY_DAMPING = 1e-9, 1e-7
 # The bounds on a row's step sizes, and the one at which a pair without mass takes its cheapest row.
 _STEP_SIZES, _GREEDY = (1e-300, 1e200), 1e100
 
@@ -39,7 +40,8 @@ class Point:
     `holds_masses`, a proximal term picks the one that is nearest to the claim.
     """
 
-    def __init__(self, problem: Problem, x: Table, p: Vector | None, perturbation: int) -> None:
+    def __init__(self, problem: Problem, x: Table, p: Vector | None, perturbation: int, damping: float) -> None:
+        self.least_damping, self.is_perturbed = damping, bool(perturbation)
         self.problem, self.polytope, self.rows = problem, problem.polytope, Rows(problem)
         polytope = self.polytope
         self.pair, self.successor = polytope.entries.pair, self.rows.successor
@@ -60,10 +62,8 @@ class Point:
             self.rows.origin[:] = p
         self.move_to(x * (x > LEAST_POSITIVE))
         self.claimed_masses, self.has_mass, is_positive = self.masses, self.masses > 0, self.x > 0
-        self.positive_pairs, self.zero_pairs = (
-            is_positive.nonzero()[0],
-            (polytope.support.ravel() > is_positive).nonzero()[0],
-        )
+        self.positive_pairs = is_positive.nonzero()[0]
+        self.zero_pairs = (polytope.support.ravel() > is_positive).nonzero()[0]
         self.empty_states = (polytope.reachable > self.has_mass).nonzero()[0]
 
     def _perturb(self, seed: int) -> None:
@@ -78,26 +78,21 @@ class Point:
             rows.slack_in_sums, of_bounds = 0.0, factors(len(rows.lower))
             rows.lower, rows.upper = rows.lower * of_bounds, rows.upper * np.where(rows.upper < 1, of_bounds, 1)
             rows.centre, rows.movable = (own * factors(len(own)) for own in (rows.centre, rows.movable))
+            rows.given, rows.giving = rows.centre, rows.movable
 
     def move_to(self, table: Table) -> None:
         """Take the regulariser's derivatives at this x, and at the rows' origin."""
         rows, is_known = self.rows, self.polytope.is_known
-        self.table, self.x, self.policy, of_states = (
-            table,
-            table.ravel(),
-            np.empty(table.shape),
-            np.empty((3, len(table))),
-        )
+        self.table, self.x, self.policy = table, table.ravel(), np.empty(table.shape)
         self.local = local = derivatives(self.problem, table, rows.p if is_known else rows.origin)
-        _by_state(table, local.temperatures, local.mass_bend, self.policy, of_states)
+        _by_state(table, local.temperatures, local.mass_bend, self.policy, of_states := np.empty((3, len(table))))
         self.masses, self.temperature, self.mass_bend = of_states[0], of_states[1], of_states[2]
-        self.damping, self.slope = _LEAST_DAMPING * self.temperature, local.gradient
+        self.damping, self.slope = self.least_damping * self.temperature, local.gradient
         if self.holds_masses:
             weights = self.temperature * (self.mass_bend == 0)
             self.damping += weights
-            self.slope = (
-                self.slope + np.where(self.has_mass, weights * np.log(self.masses / self.claimed_masses), 0)[:, None]
-            )
+            pull = np.where(self.has_mass, weights * np.log(self.masses / self.claimed_masses), 0)
+            self.slope = self.slope + pull[:, None]
         self.mass_curvature = self.mass_bend + self.damping + ~self.polytope.reachable
         if rows.is_curved:
             rows.entry_slope = local.entry_slope

@@ -44,7 +44,7 @@ def first_rows(point: Point, are_claimed: bool, scale: float) -> None:
     if are_claimed:
         margins: Any = _FINEST * (rows.origin if rows.is_curved else np.minimum(_capacities(point), 1))
         return adopt(rows, point.positive_pairs, margins)
-    fit_in_turn(point, point.polytope.reachable.nonzero()[0], point.polytope.support.ravel())
+    fit_in_turn(point, point.polytope.reachable.nonzero()[0], True)
     rows.origin[:] = rows.p
     adopt(rows, point.positive_pairs, np.where(rows.p > _capacities(point), ROUNDING, 0.0))
     rows.origin[:] = rows.p
@@ -84,10 +84,8 @@ def _line_search(point: Point, linear: Linearisation, step: Step) -> bool:
     own = own.sum(where=np.abs(step.induced[:n_pairs]) > _NOISE)
     is_moving = np.bincount(point.pair, np.abs(rows.p - p) > _NOISE * capacities, n_pairs) > 0
     is_moving |= of_rows > _NOISE**2 * point.x * linear.curvature
-    weights, first = (
-        (point.x * is_moving)[point.pair] * step.values[point.successor],
-        own + of_rows.sum(where=is_moving),
-    )
+    weights = (point.x * is_moving)[point.pair] * step.values[point.successor]
+    first = own + of_rows.sum(where=is_moving)
     low, high, length = (0.0, first), (1.0, 0.0), 1.0
     for _ in range(_MOST_TRIALS):
         slope = first - length * own + weights @ (rows.p - p)

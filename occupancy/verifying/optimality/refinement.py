@@ -1,6 +1,6 @@
 """The optimum that is next to a claim, by Newton's method from that claim."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from occupancy.jit import Table, Vector, kernel
 from occupancy.polytope.problem import Problem
 from occupancy.verifying.optimality.derivatives import NEGLIGIBLE
 from occupancy.verifying.optimality.linear import Undecided
-from occupancy.verifying.optimality.point import LEAST_POSITIVE, Point, largest_visible
+from occupancy.verifying.optimality.point import LEAST_POSITIVE, LIGHT_DAMPING, Point, largest_visible
 from occupancy.verifying.optimality.proximal import ACCURACY, first_rows, move_rows, solve_with_rows
 from occupancy.verifying.optimality.step import Linearisation
 from occupancy.verifying.optimality.zero_mass import detached_classes, dual_violations, fit_empty_states, fit_in_turn
@@ -24,6 +24,8 @@ _SMALL, _SETTLED = 1e-3, 1e-9
 _ALL_WRONG = 0.99
 # The scale of the rows' first proximal steps. From a claimed q they can be long.
 _FROM_X, _FROM_Q = 3.0, 1e3
+# Those steps may leave this much on an empty state that is tied with others, if the objective is linear in its mass.
+_FROM_A_TIE = 1e-280
 
 
 class Refinement(NamedTuple):
@@ -46,7 +48,7 @@ class Refinement(NamedTuple):
         return None if self.point.polytope.is_known else self.x.ravel()[self.point.pair] * self.point.rows.p
 
 
-def refine(problem: Problem, x: Table, q: Vector | None, perturbation: int = 0) -> Refinement:
+def refine(problem: Problem, x: Table, q: Any, perturbation: int = 0, damping: float = LIGHT_DAMPING) -> Refinement:
     """From an x that is finite, non-negative and 0 off the support. q is used over a confidence set only.
 
     A `perturbation` other than 0 rounds the budgets and the set's bounds in a way of its own, and its negative in the
@@ -57,7 +59,7 @@ def refine(problem: Problem, x: Table, q: Vector | None, perturbation: int = 0) 
         pair, p = polytope.entries.pair, polytope.entries.lower
         if q is not None:
             p = np.where(np.minimum(x.ravel()[pair], q) > LEAST_POSITIVE, q / np.bincount(pair, q, x.size)[pair], 0.0)
-    point = Point(problem, x, p, perturbation)
+    point = Point(problem, x, p, perturbation, damping)
     try:
         if point.local.coupling is not None and not point.mass_bend[polytope.reachable].all():
             point.holds_masses = point.rows_move or (polytope.kind == "long-run" and detached_classes(point).max() >= 0)
@@ -73,21 +75,22 @@ def refine(problem: Problem, x: Table, q: Vector | None, perturbation: int = 0) 
     except (Undecided, np.linalg.LinAlgError):
         uncertainties, errors = (np.inf, np.inf), np.zeros(x.shape)
     if len(point.empty_states):
-        is_fed = ~(point.imbalances() <= NEGLIGIBLE) & ~point.has_mass
+        least = np.where(point.mass_bend > 0, NEGLIGIBLE, NEGLIGIBLE if polytope.is_known else _FROM_A_TIE)
+        is_fed = ~(point.imbalances() <= least) & ~point.has_mass
         errors[polytope.support & is_fed[:, None]] = 1.0
     return Refinement(point, *uncertainties, errors)
 
 
 def _first_multipliers(point: Point, has_rows: bool, scale: float) -> Linearisation | None:
     """Fit values and prices to the claim. Returns the linearisation that this took, if the next step can use it."""
-    states, support = point.polytope.reachable.nonzero()[0], point.polytope.support.ravel()
+    states = point.polytope.reachable.nonzero()[0]
     if point.rows_move:
         first_rows(point, has_rows, scale)
         if has_rows and point.n_budgets:  # no sweep finds the prices, and until they are found the rows must not move
-            fit_in_turn(point, states, support & (point.x == 0))
+            fit_in_turn(point, states, point.x == 0)
             _solve(point, Linearisation(point), closing_gaps=True, only_tight=True)
         if has_rows:
-            fit_in_turn(point, states, support)
+            fit_in_turn(point, states, True)
         return None
     linear = Linearisation(point)
     if point.polytope.is_layered:
@@ -120,13 +123,15 @@ def _advance(x: Vector, change: Vector, curvature: Vector, out: Vector) -> tuple
         if x[at] > 0:
             own = change[at]
             out[at] = max(x[at] * (1 + own if own > -0.5 else 1 / (1 - 2 * own)), LEAST_POSITIVE)
-            decrement, moving, total = (
-                decrement + x[at] * own**2 * curvature[at],
-                moving + x[at] * abs(own),
-                total + x[at],
-            )
+            decrement += x[at] * own**2 * curvature[at]
+            moving, total = moving + x[at] * abs(own), total + x[at]
             grows |= x[at] * (own - _SMALL) > NEGLIGIBLE / 100
     return decrement, moving <= _SETTLED * total and not grows
+
+
+def _is_damped(point: Point) -> bool:
+    is_held = (point.mass_bend == 0) & point.holds_masses
+    return bool((point.damping > _DAMPED * point.mass_curvature)[point.has_mass & ~is_held].any())
 
 
 def _descend(point: Point, linear: Linearisation | None, scale: float) -> tuple[float, float]:
@@ -145,15 +150,11 @@ def _descend(point: Point, linear: Linearisation | None, scale: float) -> tuple[
         is_settled &= uncertainty < _SMALL
         if point.rows_move:
             length = max(length, move_rows(point, linear, change))
-        is_damped = point.local.coupling is not None and bool(
-            (point.damping > _DAMPED * point.mass_curvature)[
-                point.has_mass & ~((point.mass_bend == 0) & point.holds_masses)
-            ].any()
-        )
+        is_damped = point.local.coupling is not None and _is_damped(point)
         is_done = length <= _SHORT and not is_damped
         moved = 0.0 if is_done else largest_visible(table.ravel() / claim - 1, claim)
         is_done |= length <= max(ACCURACY * min(moved, _SHORT), 10 * _FINEST)
-        if is_done or rounds_left <= 0 or (is_settled and moved > _ALL_WRONG):
+        if is_done or rounds_left <= 0 or (is_settled and moved > _ALL_WRONG and not point.is_perturbed):
             point.table = table
             left = length**2 if is_done and not is_damped else length
             return uncertainty + left, decrement if is_done or is_settled else np.inf

@@ -12,7 +12,8 @@ from occupancy.polytope.l1_set import L1Set
 from occupancy.polytope.problem import Problem
 from occupancy.verifying.optimality.linear import Differences
 
-# Bounds such as 0.3 - 0.1 and 0.7 + 0.1 miss 1 by this much. A claim need not put that into an entry below `_LIGHT`.
+# Bounds such as 0.3 - 0.1 and 0.7 + 0.1 miss 1 by this much, and an entry of 0.1 may outlast half of a radius of 0.2 by
+# as much. A claim need not put that into an entry below `_LIGHT`.
 _ROUNDING_OF_SUMS, _LIGHT = 1e-15, 1e-4
 # A claimed entry is put on a bound within a few roundings of it, and never moved by more than a share of its room.
 ROUNDING, _MOST_SNAP = 1e-15, 1e-3
@@ -41,7 +42,9 @@ class Rows(Differences):
     centre: Vector  # of an L1 ball; in a box 0, or a row that is allowed its own sum
     movable: Vector  # for each pair, the probability that may move within its ball; negative for a box
     extra: Vector  # for each pair, what its row sums to beyond `centre`
-    slack_in_sums: float  # by which a box's row may miss 1
+    given: Vector  # a ball's donors give `giving` from these: `movable` from `centre`, or 0 from a claimed row
+    giving: Vector
+    slack_in_sums: float  # by which such a sum may be off
     origin: Vector  # a row minimises <p, cost> + sum((p - origin) ** 2 / step_size) / 2
     step_size: Vector
     basic: Indices
@@ -54,11 +57,8 @@ class Rows(Differences):
     def __init__(self, problem: Problem) -> None:
         polytope, (pair, self.successor, lower, upper) = problem.polytope, problem.polytope.entries
         size, n_pairs = len(pair), problem.loss.size
-        self.start, self.state, self.row_error = (
-            np.empty(n_pairs + 1, np.int64),
-            np.empty(n_pairs, np.int64),
-            np.empty(n_pairs),
-        )
+        self.start, self.state = np.empty(n_pairs + 1, np.int64), np.empty(n_pairs, np.int64)
+        self.row_error = np.empty(n_pairs)
         self.discount, self.n_actions, self.is_curved = polytope.discount, polytope.shape[1], problem.is_on_transitions
         self.values, self.p = np.zeros((2, polytope.shape[0])), upper if polytope.is_known else upper.copy()
         call_unchecked(_index, self, pair)
@@ -68,15 +68,14 @@ class Rows(Differences):
             return
         is_loose, self.slack_in_sums = lower < upper, _ROUNDING_OF_SUMS
         self.lower, self.upper = lower, upper + (is_loose & (upper == 1))  # 1 never binds
-        self.allocate(
-            dict.fromkeys(("p_error", "centre", "origin", "floor", "ceiling", "spare"), size) | {"cost": (2, size)}
-        )
-        self.basic, self.side = np.full(size, -1), np.zeros(size, np.int64)
+        self.allocate(dict.fromkeys(("p_error", "centre", "origin", "floor", "ceiling", "spare"), size))
+        self.basic, self.side, self.cost = np.full(size, -1), np.zeros(size, np.int64), np.zeros((2, size))
         self.movable, self.extra = np.full(n_pairs, -1.0), np.ones(n_pairs)
         if isinstance(polytope.model, L1Set):
             self.centre[:], self.extra[:] = polytope.model.centre_values, 0.0
             self.lower, self.upper = lower * ~is_loose, np.where(is_loose, 2.0, upper)
             self.movable[pair[is_loose]] = polytope.model.radius.ravel()[pair[is_loose]] / 2
+        self.given, self.giving = self.centre.copy(), self.movable.copy()
 
 
 @inline
@@ -118,18 +117,19 @@ def _index(rows: Rows, pair_of: Const[Indices]) -> None:
 
 
 @kernel
-def _shortfall(rows: Rows, begin: int, end: int, extra: float) -> float:
-    """extra + sum(centre - p). Entries at their centre cancel exactly, however light the others are."""
+def _shortfall(rows: Rows, begin: int, end: int, extra: float, of_donors: bool) -> float:
+    """extra + sum(centre - p), or that of a ball's donors alone. Equal terms cancel exactly, however light the rest."""
     high, low = extra, 0.0
     for entry in range(begin, end):
-        difference, error = two_sum(rows.centre[entry], -rows.p[entry])
+        p, centre = rows.p[entry], rows.centre[entry]
+        difference, error = two_sum(rows.given[entry], -min(p, centre)) if of_donors else two_sum(centre, -p)
         high, low = add(high, low + error, difference)
     return high + low
 
 
 @kernel
-def _project(rows: Rows, begin: int, end: int, extra: float) -> None:
-    """The best p from `floor` to `ceiling` that sums to `extra` more than `centre`. Sets `side`.
+def _project(rows: Rows, begin: int, end: int, extra: float, of_donors: bool) -> None:
+    """The best p from `floor` to `ceiling` that leaves no `_shortfall`. Sets `side`.
 
     Each round solves without the bounds, and fixes the entries on the side that is sure to stay outside them.
     """
@@ -149,7 +149,7 @@ def _project(rows: Rows, begin: int, end: int, extra: float) -> None:
                 weight += steps[entry] / steps[pivot]
                 gap = (cost[0, entry] - cost[0, pivot]) + (cost[1, entry] - cost[1, pivot])
                 mean += steps[entry] / steps[pivot] * gap
-        left, n_under, n_over = _shortfall(rows, begin, end, extra) / weight, 0, 0
+        left, n_under, n_over = _shortfall(rows, begin, end, extra, of_donors) / weight, 0, 0
         for entry in range(begin, end):
             if side[entry] != _FIXED:
                 gap = (cost[0, entry] - cost[0, pivot]) + (cost[1, entry] - cost[1, pivot]) - mean / weight
@@ -162,7 +162,7 @@ def _project(rows: Rows, begin: int, end: int, extra: float) -> None:
                 n_under, n_over = n_under + (side[entry] == _UNDER), n_over + (side[entry] == _OVER)
         if n_under + n_over == 0:
             return
-        sure = _UNDER if n_over == 0 or (n_under > 0 and _shortfall(rows, begin, end, extra) < 0) else _OVER
+        sure = _UNDER if n_over == 0 or (n_under > 0 and _shortfall(rows, begin, end, extra, of_donors) < 0) else _OVER
         for entry in range(begin, end):
             side[entry] = _FIXED if side[entry] == sure else side[entry]
 
@@ -181,22 +181,17 @@ def _group(rows: Rows, begin: int, end: int) -> int:
 
 
 @kernel
-def _finish(rows: Rows, pair: int, receiver: int, last: int) -> None:
-    """Set `p_error`. A tight ball's `receiver` completes the mass that moves, and `last` the row's sum."""
-    begin, end, p, errors = rows.start[pair], rows.start[pair + 1], rows.p, rows.p_error
-    scale, high, low = 0.0, rows.movable[pair], 0.0
-    if last < 0 or rows.extra[pair] == 0:
-        scale = _short_of_one(p if last < 0 else rows.centre, begin, end)
-    rows.row_error[pair] = scale
-    for entry in range(begin, end):
-        errors[entry] = 0.0
-        if receiver >= 0 and rows.basic[entry] == receiver:
-            difference, error = two_sum(rows.centre[entry], -p[entry])
-            high, low = add(high, low + error + difference * scale, difference)
+def _finish(rows: Rows, pair: int, receiver: int, donor: int) -> None:
+    """Set the row's errors. A ball's basic `donor` completes the mass that moves, and `receiver` the row's sum."""
+    begin, end, errors = rows.start[pair], rows.start[pair + 1], rows.p_error
+    last = receiver if receiver >= 0 else donor
+    scale = _short_of_one(rows.p if last < 0 else rows.centre, begin, end) if last < 0 or rows.extra[pair] == 0 else 0.0
+    rows.row_error[pair], errors[begin:end] = scale, 0.0
     if last >= 0:
-        errors[last] += _shortfall(rows, begin, end, rows.extra[pair])
-    if receiver >= 0:
-        errors[receiver], errors[last] = errors[receiver] + (high + low), errors[last] - (high + low)
+        errors[last] = _shortfall(rows, begin, end, rows.extra[pair], False)
+    if min(receiver, donor) >= 0:
+        errors[donor] = _shortfall(rows, begin, end, -rows.giving[pair], True) + rows.giving[pair] * scale
+        errors[receiver] -= errors[donor]
 
 
 @inline
@@ -214,23 +209,22 @@ def respond(rows: Rows, pair: int) -> None:
     for entry in range(begin, end):
         rows.cost[0, entry], rows.cost[1, entry] = two_sum(*entry_cost(rows, entry, pair // rows.n_actions))
         rows.floor[entry], rows.ceiling[entry], rows.basic[entry] = rows.lower[entry], rows.upper[entry], -1
-    _project(rows, begin, end, rows.extra[pair])
+    _project(rows, begin, end, rows.extra[pair], False)
     if movable < 0 or _gained(rows, begin, end) <= movable:
         _finish(rows, pair, -1, _group(rows, begin, end))
         return
     # On the sphere, the entries that gain and those that lose are two separate boxes.
     for entry in range(begin, end):
         rows.floor[entry], rows.ceiling[entry] = centre[entry], max(centre[entry], rows.upper[entry])
-    _project(rows, begin, end, movable)
+    _project(rows, begin, end, movable, False)
     receiver = _group(rows, begin, end)
     for entry in range(begin, end):
         rows.spare[entry], rows.ceiling[entry] = rows.p[entry], centre[entry]
         rows.floor[entry] = centre[entry] if rows.basic[entry] >= 0 else 0.0
-    _project(rows, begin, end, -movable)
+    _project(rows, begin, end, -rows.giving[pair], True)
     for entry in range(begin, end):
         rows.p[entry] = rows.spare[entry] if rows.basic[entry] >= 0 else rows.p[entry]
-    donor = _group(rows, begin, end)
-    _finish(rows, pair, receiver if donor >= 0 else -1, receiver if donor < 0 else donor)
+    _finish(rows, pair, receiver, _group(rows, begin, end))
 
 
 @kernel
@@ -262,8 +256,13 @@ def adopt(rows: Rows, pairs: Indices, margins: Vector) -> None:
             for entry in range(begin, end):
                 side[entry] = _FREE if 0 < p[entry] < centre[entry] else _FIXED
         last = _group(rows, begin, end)
-        if movable < 0 and abs(_short_of_one(p, begin, end)) < rows.slack_in_sums and (last < 0 or p[last] < _LIGHT):
+        slack = rows.slack_in_sums if last < 0 or p[last] < _LIGHT else 0.0
+        if movable < 0 and abs(_short_of_one(p, begin, end)) < slack:
             rows.extra[pair] = 0.0
             for entry in range(begin, end):
                 centre[entry] = p[entry]
-        _finish(rows, pair, receiver if last >= 0 else -1, receiver if last < 0 else last)
+        elif receiver >= 0 and abs(_shortfall(rows, begin, end, -movable, True)) < slack:
+            rows.giving[pair] = 0.0
+            for entry in range(begin, end):
+                rows.given[entry] = min(p[entry], centre[entry])
+        _finish(rows, pair, receiver, last)

@@ -103,16 +103,13 @@ class Linearisation:
         self.imbalances: Any = None
 
     def _add_exchanges(self) -> Vector:
-        point, rows, matrix = self.point, self.point.rows, Differences()
+        rows, matrix = self.point.rows, Differences()
         self.matrix, matrix.discount = matrix, rows.discount
         room = 2 * np.count_nonzero(rows.basic >= 0)
-        matrix.start, matrix.successor, matrix.state = (
-            np.concatenate([own, np.empty(room, np.int64)]) for own in (rows.start, rows.successor, rows.state)
-        )
-        matrix.p, matrix.flow, matrix.inverse_curvature, self.gaps = (
-            np.concatenate([own, np.empty(room)]) for own in (rows.p, point.x, point.x, point.x)
-        )
-        self.owners, bend = matrix.state.copy(), np.zeros(self.n_pairs)
+        for name in ("start", "successor", "p", "state", "flow"):
+            setattr(matrix, name, np.concatenate([own := getattr(rows, name), np.empty(room, own.dtype)]))
+        self.owners, self.gaps, bend = matrix.state.copy(), matrix.flow.copy(), np.zeros(self.n_pairs)
+        matrix.inverse_curvature = matrix.flow.copy()
         count = _list_exchanges(rows, matrix, self.owners, self.gaps, bend)
         matrix.flow, matrix.inverse_curvature = matrix.flow[:count], matrix.inverse_curvature[:count]
         return bend

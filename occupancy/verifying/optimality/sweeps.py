@@ -88,12 +88,8 @@ def sweep(
             if responsive[first + action]:
                 respond(rows, first + action)
         fit_to_heaviest(rows, gradient, x, state, state)
-        for is_exact in range(0 if mass > 0 else 2):  # the first pass takes out what is large
-            least = (np.inf, 0.0)
+        for _ in range(0 if mass > 0 else 2):  # the first pass takes out what is large
             for action in range(x.shape[1]):
-                if support[state, action]:
-                    reduced = reduced_loss(rows, gradient, first + action)
-                    scratch[0, action], least = reduced[0], reduced if reduced[0] < least[0] else least
-            if is_exact:
-                least = (soft_minimum(scratch[0], support[state], temperatures[state], scratch[1]), -margins[state])
-            _raise_value(rows, state, *least)
+                scratch[0, action] = reduced_loss(rows, gradient, first + action)[0] if support[state, action] else 0.0
+            best = soft_minimum(scratch[0], support[state], temperatures[state], scratch[1])
+            _raise_value(rows, state, best, -margins[state])

@@ -1,9 +1,11 @@
 """Pairs and states to which a claim gives no mass: their values, and whether the optimum agrees."""
 
+from typing import Any
+
 import numpy as np
 from scipy import sparse
 
-from occupancy.jit import Flags, Indices, Table, Vector
+from occupancy.jit import Indices, Table, Vector
 from occupancy.verifying.optimality.linear import Undecided, fills_in, in_thread, iterate
 from occupancy.verifying.optimality.point import Point
 from occupancy.verifying.optimality.residuals import add_scaled
@@ -16,28 +18,20 @@ _LEAK = 1e-12
 _MOST_POLICIES, _OF_TEMPERATURE, _OF_MARGIN = 300, 1e-13, 1e-6
 
 
-def fit_in_turn(point: Point, states: Indices, responsive: Flags | None = None) -> None:
+def fit_in_turn(point: Point, states: Indices, responsive: Any = False, margins: Vector | None = None) -> None:
     """Fit these states' values from the last to the first, after moving the rows of the `responsive` pairs."""
-    rows, scratch = point.rows, np.zeros((2, point.rows.n_actions))
-    if responsive is None and not len(point.empty_states):  # which spares compiling the rest
-        return fit_to_heaviest(rows, point.gradient, point.table, 0, len(point.table) - 1)
-    pairs = point.polytope.support, np.zeros(len(point.x), bool) if responsive is None else responsive
-    sweep(
-        rows,
-        point.gradient,
-        point.table,
-        states[::-1].copy(),
-        *pairs,
-        point.local.temperatures,
-        point.mass_bend,
-        scratch,
-    )
+    rows, gradient, support, local = point.rows, point.gradient, point.polytope.support, point.local
+    if responsive is False and not len(point.empty_states):  # which spares compiling the rest
+        return fit_to_heaviest(rows, gradient, point.table, 0, len(point.table) - 1)
+    margins, scratch = point.mass_bend if margins is None else margins, np.zeros((2, rows.n_actions))
+    pairs = support, support.ravel() & responsive
+    sweep(rows, gradient, point.table, states[::-1].copy(), *pairs, local.temperatures, margins, scratch)
 
 
 def fit_empty_states(point: Point) -> None:
     """Give the states without mass the values that they would have with a negligible one."""
     if len(point.empty_states) and point.polytope.is_layered:
-        fit_in_turn(point, point.empty_states, point.polytope.support.ravel() & point.rows_move)
+        fit_in_turn(point, point.empty_states, point.rows_move)
     elif len(point.empty_states):
         _iterate_policies(point, np.full(len(point.masses), -1))
 
@@ -60,17 +54,20 @@ def detached_classes(point: Point) -> Indices:
     return np.where(point.has_mass & ~np.isin(labels, labels[is_main]), firsts[labels], -1)
 
 
-def _iterate_policies(point: Point, heads: Indices) -> None:
-    """Raise the empty states' values, and each detached class's together, as far as their pairs without mass allow."""
+def _iterate_policies(point: Point, heads: Indices, from_above: bool = False) -> None:
+    """Raise the empty states' values, and each detached class's together, as far as their pairs without mass allow.
+
+    A loop that is tied with the optimum would stay at any lower value, so it has to come `from_above`.
+    """
     (size, n_actions), rows, local = point.table.shape, point.rows, point.local
     owners = np.where(point.polytope.reachable & ~point.has_mass, np.arange(size), heads)
     exits = point.zero_pairs[heads[point.zero_pairs // n_actions] >= 0]
     free = np.union1d(point.empty_states, heads[exits // n_actions])
     unknown = np.where(np.isin(owners, free), np.searchsorted(free, owners), len(free))  # the last stands for none
-    top, of_exits = (
-        rows.values[0].max(where=point.has_mass, initial=0),
-        (local.bend + local.temperatures).ravel()[exits],
-    )
+    of_exits, dearest = (local.bend + local.temperatures).ravel()[exits], point.gradient[0, point.zero_pairs].max()
+    top = rows.values[0].max(where=point.has_mass, initial=0) + size * max(dearest, 0)
+    if from_above:
+        rows.values[0, point.empty_states] = top
     sources, targets = unknown[rows.state[point.pair]], unknown[point.successor]
     for _ in range(_MOST_POLICIES):
         (policy, best), margins = _best(point), point.mass_bend.copy()
@@ -87,6 +84,8 @@ def _iterate_policies(point: Point, heads: Indices) -> None:
         moves.eliminate_zeros()
         matrix = sparse.diags_array(moves.sum(axis=1) + (1 - rows.discount) + _LEAK) - moves[:, :-1]
         add_scaled(rows.values, 1.0, np.append(_solve(matrix, errors), 0.0)[unknown])
+        for states in (point.empty_states, point.empty_states[::-1]):  # or news would travel a state an iteration
+            fit_in_turn(point, states, margins=point.mass_bend + _LEAK * np.maximum(rows.values[0] - top, 0))
 
 
 def _solve(matrix: sparse.csr_array, source: Vector) -> Vector:
@@ -116,6 +115,14 @@ def dual_violations(point: Point) -> Table:
         respond_all(point.rows, point.zero_pairs)
     if ((heads := detached_classes(point)) >= 0).any():
         _iterate_policies(point, heads)
+    violations = _violations(point)
+    if point.polytope.kind in ("goal", "long-run") and len(point.empty_states) and violations.max() > _OF_TEMPERATURE:
+        _iterate_policies(point, heads, from_above=True)
+        return min(violations, _violations(point), key=np.max)
+    return violations
+
+
+def _violations(point: Point) -> Table:
     local, shape, (policy, best) = point.local, point.table.shape, _best(point)
     reduced = np.where(point.has_mass[:, None], point.reduced(point.zero_pairs).reshape(shape), best[:, None] * policy)
     scale = local.bend + local.temperatures

@@ -1,4 +1,4 @@
-"""What a log could not have shown. Learners that are wrong on purpose follow it beside the right one."""
+"""Mutation testing of a log: learners that are wrong on purpose follow it beside the right one."""
 
 import contextlib
 from collections.abc import Iterator
@@ -59,29 +59,29 @@ class _Idle(Follower):
         self.index += 1
 
 
-class BlindSpots:
+class Mutants:
     """Wrong learners, by the part that each gets wrong, for as long as the log cannot tell them from the right one.
 
     `gaps` holds the furthest that each has been from it, as a relative error.
     """
 
     def __init__(self, case: Case, learner: Any) -> None:
-        self.case, self.hidden, self.gaps = case, dict[str, Follower](), dict[str, float]()
+        self.case, self.surviving, self.gaps = case, dict[str, Follower](), dict[str, float]()
         if case.logs:
-            self.hidden[ANY_UPDATE] = _Idle(case, case.build())
-            self.hidden[LOSSES] = Follower(case, case.build(), np.zeros_like(case.trace.losses))
-            self.hidden |= {part: Follower(case, variant) for part, variant in _variants(case, learner)}
+            self.surviving[ANY_UPDATE] = _Idle(case, case.build())
+            self.surviving[LOSSES] = Follower(case, case.build(), np.zeros_like(case.trace.losses))
+            self.surviving |= {part: Follower(case, variant) for part, variant in _variants(case, learner)}
 
     def follow(self, expected: dict[str, Table]) -> None:
         """Go through one episode, for which the right learner has these tables."""
-        for part, wrong in list(self.hidden.items()):
+        for part, wrong in list(self.surviving.items()):
             try:
                 pairs = [(table, expected[name]) for name, table in wrong.expected().items()]
                 if any(self.case.excess(*pair).max() > APART for pair in pairs):
-                    del self.hidden[part]
+                    del self.surviving[part]
                     continue
                 gap = max(relative_errors(*pair)[pair[1] > 0].max() for pair in pairs)
                 self.gaps[part] = max(self.gaps.get(part, 0.0), gap)
                 wrong.advance()
             except BREAKDOWNS:
-                del self.hidden[part]
+                del self.surviving[part]
