@@ -74,6 +74,11 @@ def test_a_plan_agrees_with_highs(kind, seed, count, room):
         np.testing.assert_allclose(own.occupancy, best.occupancy, rtol=1e-9, atol=1e-9)
 
 
+def test_a_loop_whose_losses_cancel_has_a_lower_bound():
+    polytope, loss = polytope_of("goal", 5385)
+    assert oc.plan(polytope, loss).value == pytest.approx(by_highs(polytope, loss).fun, rel=1e-9)
+
+
 @pytest.mark.parametrize("task", [{}, {"discount": 0.999}, {"goal": [59]}], ids=str)
 def test_a_policy_keeps_a_budget_where_the_model_mixes_slowly(task):
     river = oc.make("riverswim", states=60)

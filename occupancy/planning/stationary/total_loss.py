@@ -85,6 +85,8 @@ def least_until_goal(
         if is_exact and (ROUNDING * np.abs(values[:, None]) < _GOAL_ERROR * choices.loss.reshape(loss.shape)).all():
             return policy, np.where(sure, values, np.inf)
     evaluation, looping = iterate_policies(choices, policy)
+    if looping.max() >= 0:  # losses that cancel on a loop can look negative, by the rounding of its probabilities
+        evaluation, looping = iterate_policies(Choices.of(mdp, loss + ROUNDING * abs(loss), safe), evaluation.policy)
     for state in np.flatnonzero(looping >= 0)[:1]:
         error = NoLowerBoundError(
             f"the total loss has no lower bound: a policy can return to {mdp.layout.place(state)} "
