@@ -52,6 +52,20 @@ def grid(side, seed):
     )
 
 
+def queue(states):
+    """Customers arrive with probability 0.35. Each waiting one costs, and so does faster service."""
+    waiting, service = np.arange(states).repeat(3), np.tile([0.2, 0.4, 0.6], states)
+    successors = np.clip(waiting + np.array([[1], [-1], [0]]), 0, states - 1)
+    chances = [0.35 * (1 - service), 0.65 * service, 0.65 - 0.3 * service]
+    moves = sparse.coo_array((np.ravel(chances), (np.tile(np.arange(3 * states), 3), successors.ravel())))
+    return oc.Environment(oc.StationaryMDP(moves), (waiting / states + service**2).reshape(-1, 3))
+
+
+def to_a_corner(side):
+    """The grid in which each step costs 1, except in the last cell. Many actions are nearly tied."""
+    return oc.Environment(grid(side, 0).mdp, np.arange(side * side)[:, None].repeat(4, 1) < side * side - 1)
+
+
 def taxi():
     return oc.from_gymnasium(gymnasium.make("Taxi-v4"))
 
@@ -65,16 +79,16 @@ def peer_of(env, discount):
     return DiscreteDP(-env.mean_loss[states, actions], moves, discount, states, actions)
 
 
-def fastest_peer(peer, values, accuracy):
+def fastest_peer(peer, values, accuracy, is_chain):
     """QuantEcon's quickest way to those values, as its name and a function."""
     tolerance, ways = accuracy * np.abs(values).max(), {}
-    is_small = len(values) <= 5000  # on the larger models its other two methods take far longer
+    is_small = len(values) <= 5000  # on the larger models its other two methods take far longer, except on a chain
     for method, k in [
         ("mpi", 5),
         ("mpi", 10),
         ("mpi", 20),
         ("mpi", 50),
-        *[("pi", 0)] * is_small,
+        *[("pi", 0)] * (is_small or is_chain),
         *[("vi", 0)] * (len(values) < 1000),
     ]:
 
@@ -95,6 +109,8 @@ def discounted(options):
         "dense, 1,000 states, 4 actions": lambda: dense(1000, 4, options.seed),
         "sparse, 100,000 states, 4 actions, 5 successors": lambda: scattered(100_000, 4, 5, options.seed),
         "grid, 100 by 100": lambda: grid(100, options.seed),
+        "grid, 140 by 140, to a corner": lambda: to_a_corner(140),
+        "queue, 30,000 states": lambda: queue(30_000),
     }
     for name, build in models.items():
         env = build()
@@ -104,7 +120,9 @@ def discounted(options):
                 return plan(env.mdp, env.mean_loss, discount=discount)
 
             peer, values = peer_of(env, discount), ours().state_values
-            methods, jobs = zip(*(fastest_peer(peer, values, accuracy) for accuracy in ACCURACIES), strict=True)
+            methods, jobs = zip(
+                *(fastest_peer(peer, values, accuracy, "queue" in name) for accuracy in ACCURACIES), strict=True
+            )
             rounds = 51 if len(values) < 1000 else 5
             own, *theirs = 1e3 * np.median([[timed(job)[0] for job in (ours, *jobs)] for _ in range(rounds)], axis=0)
             cells = [
@@ -115,12 +133,13 @@ def discounted(options):
 
 def others(options):
     print("| Model | Until a goal, ms | Long run, ms |\n|---|---|---|")
-    plan(grid(30, 0).mdp, grid(30, 0).mean_loss)  # loads the kernels
+    plan(grid(80, 0).mdp, grid(80, 0).mean_loss)  # loads the kernels
     models = {
         "Taxi, restarting": lambda: taxi().continuing,
         "RiverSwim, 6,000 states": lambda: oc.make("riverswim", states=6000),
         "dense, 1,000 states, 4 actions": lambda: dense(1000, 4, options.seed),
         "grid, 100 by 100": lambda: grid(100, options.seed),
+        "grid, 200 by 200, to a corner": lambda: to_a_corner(200),
         "sparse, 100,000 states, 4 actions, 5 successors": lambda: scattered(100_000, 4, 5, options.seed),
     }
     for name, build in models.items():

@@ -276,6 +276,14 @@ def test_a_policy_that_does_not_arrive_is_an_error():
     assert np.isnan(result.uniform_regret[-1])
 
 
+def test_tsallis_needs_a_bound_on_the_steps_where_a_policy_can_loop():
+    env = river_to_its_end(6)
+    with pytest.raises(ValueError, match=r"no lower bound.*subject_to"):
+        oc.run(oc.FTRL(env.polytope, oc.Tsallis(2), 0.3), env, 1)
+    result = oc.run(oc.FTRL(env.polytope.subject_to(np.ones((6, 2)), 100), oc.Tsallis(2), 0.3), env, 200)
+    assert 0 < result.regret[-1] < 0.02 * result.uniform_regret[-1]
+
+
 class FullHT(oc.HTFTRLOM):
     information = "full"
 

@@ -13,7 +13,7 @@ from occupancy.algorithms.ftrl.learner import FTRLLearner
 from occupancy.algorithms.ftrl.parts import LearningRate, NoBonus, Parts, PowerRate, as_part
 from occupancy.algorithms.ftrl.uncertainty import LEARNED_SETS, FixedSet, LearnedSet, Uncertainty
 from occupancy.algorithms.learner import planned_episodes
-from occupancy.errors import flag, one_of, real
+from occupancy.errors import SolverError, flag, one_of, real
 from occupancy.estimators.centring import Centres, Centring, FixedCentre
 from occupancy.estimators.losses import Bonus, ImportanceWeighted, LossEstimator
 from occupancy.mdp.inputs import as_array, numbers
@@ -184,6 +184,15 @@ class FTRL(FTRLLearner):
         if not np.isfinite(seen).all():
             raise ValueError(f"losses must be finite, not {seen.tolist()}")
         feedback.losses[row], feedback.due[row] = seen, self.episodes + 1
+
+    def failure(self) -> SolverError:
+        if self._goal is not None:
+            try:
+                self._leader.x  # noqa: B018  (the leader's own error names the cause)
+            except ValueError as error:
+                hint = "To bound an episode's expected steps by n, pass polytope.subject_to(np.ones(polytope.shape), n)"
+                raise ValueError(f"episode {self.episodes + 1}: {error}. {hint}") from None
+        return super().failure()
 
     def diagnostics(self) -> dict[str, float]:
         """The share of losses that were skipped, the solver's work, and the epochs of a set that it learns."""
