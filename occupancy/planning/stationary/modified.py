@@ -101,11 +101,12 @@ def _by_solves(iterate: Iterate, rounds: int) -> bool:
             iterate.values += system.roughly(residual, _FINE if idle_rounds else reduction)
         else:  # a correction would leave rounding of the old values' size
             iterate.values[:] = system.solve(np.where(policy < 0, 0.0, choices.loss[policy]))
-        last, changes, gain = policy.copy(), _improve(iterate), iterate.largest_gain
+        last, changes, gain = policy.copy(), _improve(iterate, False), iterate.largest_gain
         if not changes:
             idle_rounds += 1
             continue
-        _improve(iterate)  # in the other direction
+        for _ in range(2):  # once in each direction, which saves a third of the rounds on a grid
+            _improve(iterate, True)
         if choices.discount == 1 and closed_classes(choices, policy).max() >= 0:
             _restart(iterate, last)
             if reduction == _FINE or system.factors is not None:
@@ -190,8 +191,11 @@ def _restart(iterate: Iterate, policy: Const[Indices]) -> None:
 
 
 @kernel
-def _improve(iterate: Iterate) -> int:
-    """One Bellman sweep in place, over the pairs whose bounds allow a gain. Returns the number of new actions."""
+def _improve(iterate: Iterate, updates_all: bool) -> int:
+    """One Bellman sweep in place, over the pairs whose bounds allow a gain. Returns the number of new actions.
+
+    Unless it `updates_all`, only the states that take a new action get a new value.
+    """
     choices, values, bound, first_pair = iterate.choices, iterate.values, iterate.bound, iterate.choices.first_pair
     least_change, changes, fall, largest_gain = np.inf, 0, 0.0, 0.0
     for state in range(len(values)):
@@ -202,6 +206,9 @@ def _improve(iterate: Iterate) -> int:
     for turn in range(len(values)):
         state = unsigned(turn if iterate.rounds % 2 else len(values) - 1 - turn)
         own = best = iterate.policy[state]
+        if updates_all and iterate.is_packed:
+            value = iterate.loss[state] + choices.discount * _ahead(iterate, state, values)
+            values[state], fall = value, min(fall, value - values[state])
         least = values[state] - ROUNDING * abs(values[state])
         threshold = least - (offset + fall)
         for pair in range(unsigned(first_pair[state]), unsigned(first_pair[state + unsigned(1)])):
@@ -291,7 +298,7 @@ def _by_sweeps(iterate: Iterate) -> int:
     while (iterate.rounds - first_round) * entries + (iterate.sweeps - first_sweep) * in_a_sweep < WORK_IN_A_CALL:
         last_sweep = iterate.sweeps + min(_MAX_SWEEPS_IN_A_ROUND, 10 + WORK_IN_A_CALL // in_a_sweep)
         is_exact = _evaluate(iterate, 0.0 if iterate.idle_rounds else _BY_SWEEPS, last_sweep)
-        iterate.idle_rounds = 0 if _improve(iterate) else iterate.idle_rounds + 1
+        iterate.idle_rounds = 0 if _improve(iterate, False) else iterate.idle_rounds + 1
         if is_exact and iterate.idle_rounds:
             return _SOLVED
         if iterate.idle_rounds == _MAX_IDLE_ROUNDS or iterate.rounds == _MAX_ROUNDS or _needs_solves(iterate):
