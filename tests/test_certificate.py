@@ -122,8 +122,8 @@ def test_an_offset_of_1e12_costs_no_digit(polytope):
 def test_a_state_may_be_left_empty_only_if_its_mass_underflows(options, regulariser):
     polytope = oc.Polytope(oc.StationaryMDP(np.eye(2)[[[0, 1], [1, 0]]], initial=[1, 0]), **options)
     x = np.array([[1 / (1 - options.get("discount", 0)), 0], [0, 0]])
-    for toll, ok in ((2000, True), (200, False)):
-        assert oc.certify(oc.Problem(polytope, [[0, toll], [toll, 0]], regulariser, 1.0), x).ok == ok
+    for fee, ok in ((2000, True), (200, False)):
+        assert oc.certify(oc.Problem(polytope, [[0, fee], [fee, 0]], regulariser, 1.0), x).ok == ok
 
 
 @pytest.mark.parametrize("regulariser", [oc.Shannon(), oc.PolicyEntropy()], ids=repr)
@@ -275,11 +275,11 @@ def test_saved_claims_that_are_hard_to_judge(path):
     assert not oc.certify(problem, claim, 1e-9)
 
 
-@pytest.mark.parametrize("excess", [0, 1, -1])
+@pytest.mark.parametrize("excess", [1, 2])
 def test_a_donor_that_is_emptied_but_for_a_rounding_may_be_tied(excess):
     """Half the radius is all that the second successor has, to a bit. Its marginal cost ties with the first's."""
-    dear, light = 40 * np.log(10), 0.1 + excess * np.spacing(0.1)
-    ball = oc.L1Set([[[[0.3, light, 0.6]]]], 0.2)
+    dear, centre = 40 * np.log(10), np.array([0.3, 0.1, 0.6])
+    ball = oc.L1Set([[[centre + excess * np.spacing(centre)]]], 0.2)
     problem = oc.Problem(ball, [[0], [5], [5 + dear], [0]], oc.Shannon(), 1.0)
     for shift, ok in ((0, True), (1e-7, False)):
         q = np.array([0.3 + shift, 0.3e-40, 0.7 - shift])
@@ -288,10 +288,11 @@ def test_a_donor_that_is_emptied_but_for_a_rounding_may_be_tied(excess):
 
 
 def test_a_tied_state_may_be_left_empty():
-    box = oc.ConfidenceSet([np.zeros((1, 2, 3))], [np.full((1, 2, 3), 0.6)])
+    box = oc.ConfidenceSet([np.zeros((1, 1, 6))], [np.full((1, 1, 6), 0.9)], n_actions=1)
     for cheaper, ok in ((0, True), (1e-3, False)):
-        problem = oc.Problem(box, [[0, 0], [1, 1], [1, 1], [1 - cheaper] * 2], oc.PolicyEntropy(), 1.0)
-        assert oc.certify(problem, [[0.5, 0.5], [0.3, 0.3], [0.2, 0.2], [0, 0]], 1e-9).ok == ok
+        problem = oc.Problem(box, np.c_[[0, 0, 1, 1, 1, 1, 1 - cheaper]], oc.PolicyEntropy(), 10.0)
+        for x in ([1, 0.9, 0.1, 0, 0, 0, 0], [1, 0.9, 0.099, 0.001, 0, 0, 0]):
+            assert oc.certify(problem, np.c_[x], 1e-9).ok == ok
 
 
 def test_a_signal_ends_the_wait_for_a_factor():

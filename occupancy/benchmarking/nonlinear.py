@@ -236,7 +236,8 @@ class Primal:
         began = time.perf_counter()
         found = solver(**given)
         self.own_seconds, self.iterations = time.perf_counter() - began, solver.stats()["iter_count"]
-        if not solver.stats()["success"]:
+        # A step that is lost in rounding ends the solve too, and the certificate judges its answer.
+        if not (solver.stats()["success"] or solver.stats()["return_status"] == "Search_Direction_Becomes_Too_Small"):
             raise SolverError(f"Ipopt stopped with {solver.stats()['return_status']}")
         self.start = {f"{name}0": found[name] for name in ("x", "lam_x", "lam_g")}
         return solution_from(problem, program, found["x"].full().ravel())

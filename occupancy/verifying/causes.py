@@ -9,7 +9,7 @@ import numpy as np
 
 from occupancy.estimators.losses import LossEstimator
 from occupancy.jit import Vector
-from occupancy.verifying.following import BREAKDOWNS, Case, Follower, with_parts
+from occupancy.verifying.following import BREAKDOWNS, TINY, Case, Follower, with_parts
 from occupancy.verifying.mistakes import SPAN, Mistake, usual_mistakes
 
 # A mistake that stops fitting is still named if it lasts this many episodes longer than the right learner.
@@ -20,6 +20,7 @@ _CLOSER = 3.0
 _WINDOW, _FAR = 8, 1e3
 # A disagreement is sudden if it is this many times any before it.
 _SUDDEN = 100.0
+_EPSILON = np.finfo(float).eps
 _FIT = {"method": "lm", "ftol": 1e-4, "xtol": 1e-10, "diff_step": 1e-5, "max_nfev": 20}
 # The loosest tolerances at which a fit still means something, and the tighter shares of them that are tried first.
 _LOOSEST = {"tol": 0.25, "atol": 0.05}
@@ -208,7 +209,7 @@ class _Search:
         begin = max(0, end - 4 * _WINDOW)
         logged = log[begin:end]
         usable = logged > 0
-        weights = 1 / (1 + case.atol / max(case.tol, 1e-16) / np.maximum(logged[usable], 1e-200))
+        weights = 1 / (1 + case.atol / np.maximum(max(case.tol, _EPSILON) * logged[usable], TINY))
 
         def misfit(values: Any) -> Vector:
             expected = np.empty_like(logged)
@@ -221,7 +222,7 @@ class _Search:
                         follower.advance()
             except BREAKDOWNS:
                 return _FAR * weights
-            return weights * (np.log(np.maximum(expected[usable], 1e-300)) - np.log(logged[usable]))
+            return weights * (np.log(np.maximum(expected[usable], TINY)) - np.log(logged[usable]))
 
         return misfit
 

@@ -12,11 +12,10 @@ import numpy as np
 
 from occupancy.errors import real
 from occupancy.jit import Table, Vector
-from occupancy.jit.direct import call_unchecked
 from occupancy.mdp.inputs import numbers
 from occupancy.polytope.problem import Problem
 from occupancy.verifying.optimality.derivatives import NEGLIGIBLE
-from occupancy.verifying.optimality.feasibility import Violations, follow_policy, relative, violations
+from occupancy.verifying.optimality.feasibility import Violations, relative, violations
 from occupancy.verifying.optimality.point import HEAVY_DAMPING
 from occupancy.verifying.optimality.refinement import Refinement, refine
 from occupancy.verifying.optimality.rows import ROUNDING
@@ -28,6 +27,7 @@ _PERTURBATIONS, _FORGIVEN = (1, -1, 2, -2), 100
 _CONVERGED = 1e-6
 # The share of the largest entry that is put on a pair without mass.
 _FILLING = 1e-6
+_SQUARE_IS_ROUNDING = 1e-8
 
 
 @dataclass(frozen=True)
@@ -80,18 +80,19 @@ def certify(problem: Problem, x: Any, tol: float = 1e-6) -> Certificate:
         raise ValueError("this problem is over transitions, so it takes a Solution with its q")
     with np.errstate(all="ignore"):
         usable, usable_q = _usable(claim, polytope.support), None if q is None else _usable(q, True)
-        best = _optimum_near(problem, usable, usable_q, tol)
+        best, rounding = refine(problem, usable, usable_q), 0.0
+        errors = _distances(claim, q, best)
+        if best.uncertainty + max(_largest(best.errors), distance := max(map(_largest, errors))) > tol:
+            errors = _distances(claim, q, best := _from_other_starts(best, usable, usable_q, tol))
+            distance = max(map(_largest, errors))
         found = violations(best.point, claim, usable, q)
         # With the rows given, the flows must balance under those rows, and not under others that would do.
-        flow_error = found.flows.max() / 2 if q is not None or polytope.is_known else 0.0
-        errors, rounding = _distances(claim, q, best), 0.0
-        largest = max(map(_largest, errors))
-        if max(found.infeasibility, _largest(found.rows), flow_error, best.uncertainty) <= tol < largest < np.inf:
+        flow_error = _largest(found.flows) / 2 if q is not None or polytope.is_known else 0.0
+        if tol < distance < np.inf and max(found.infeasibility, found.rows.max(), flow_error, best.uncertainty) <= tol:
             errors, rounding = _beyond_rounding(problem, errors, best)
         if len(errors) > 1:
             np.maximum.at(found.rows.reshape(-1), polytope.entries.pair, errors[1])
-        entry_errors = np.maximum(errors[0], best.errors)
-        gap = _gap(problem, usable, usable_q, best) if largest < math.inf else math.inf
+        entry_errors, gap = np.maximum(errors[0], best.errors), _gap(problem, usable, usable_q, best, distance)
     largest = max(_largest(entry_errors), _largest(found.rows), flow_error)
     state, action, finding = _finding(claim, usable, best, found, entry_errors, flow_error, tol)
     if largest <= tol < found.infeasibility:
@@ -130,16 +131,14 @@ def _beyond_rounding(problem: Problem, errors: list[Any], best: Refinement) -> t
     return rest, max(map(_largest, moved))
 
 
-def _optimum_near(problem: Problem, x: Table, q: Vector | None, tol: float) -> Refinement:
-    """Refine the claim. If that rejects it for a reason that may lie in the start, try other starts."""
-    polytope, best = problem.polytope, refine(problem, x, q)
+def _from_other_starts(best: Refinement, x: Table, q: Vector | None, tol: float) -> Refinement:
+    """A refinement has rejected the claim. Where the reason may lie in its start, try others."""
+    problem, polytope = best.point.problem, best.point.polytope
 
     def distance(each: Refinement) -> float:
-        return max(each.uncertainty, _largest(each.errors), _largest(relative(x, each.x)))
+        return each.uncertainty + max(_largest(each.errors), _largest(relative(x, each.x)))
 
-    if distance(best) <= tol:
-        return best
-    if best.uncertainty > tol / 10 and best.point.temperature.any():
+    if distance(best) > tol and best.uncertainty > tol / 10 and best.point.temperature.any():
         best = min(best, refine(problem, x, q, damping=HEAVY_DAMPING), key=distance)
     # Negligible entries help to judge those just above them, but they need not be right.
     if distance(best) > tol and ((x > 0) & (x < NEGLIGIBLE)).any():
@@ -162,17 +161,21 @@ def _optimum_near(problem: Problem, x: Table, q: Vector | None, tol: float) -> R
     return second._replace(errors=best.errors * is_zero, uncertainty=uncertainty)
 
 
-def _gap(problem: Problem, x: Table, q: Vector | None, best: Refinement) -> float:
+def _gap(problem: Problem, x: Table, q: Vector | None, best: Refinement, distance: float) -> float:
     polytope, point = problem.polytope, best.point
-    if best.objective_uncertainty == math.inf:
+    if max(distance, best.objective_uncertainty) == math.inf:
         return math.inf
-    claimed, least = problem.objective(x, q), problem.objective(best.x, best.q)
-    if polytope.is_known and polytope.is_layered:
-        occupancy = np.empty(x.shape)
-        call_unchecked(follow_policy, point.rows, x, polytope.layout.available, point.initial.copy(), occupancy)
-        claimed = max(claimed, problem.objective(occupancy))
-    rounding = ROUNDING * (abs(least) + np.vdot(np.abs(problem.loss), best.x))
-    gap = max(claimed - least, 0.0) * (1 + _CONVERGED) + best.objective_uncertainty + rounding
+    if distance * polytope.layout.horizon < _SQUARE_IS_ROUNDING and not (point.n_budgets or problem.is_on_transitions):
+        # The objective is convex, so its gradient bounds the gap. That of x's policy is of the second order.
+        excess = float(np.vdot(problem.loss + point.local.gradient, x - best.x))
+        rounding = np.vdot(np.abs(problem.loss) + np.abs(point.local.gradient), best.x)
+    else:
+        claimed, least = problem.objective(x, q), problem.objective(best.x, best.q)
+        if polytope.is_known and polytope.is_layered:
+            policy = polytope.layout.policy_of(np.minimum(x, 1 / NEGLIGIBLE))
+            claimed = max(claimed, problem.objective(polytope.mdp.occupancy(policy)))
+        excess, rounding = claimed - least, abs(least) + np.vdot(np.abs(problem.loss), best.x)
+    gap = max(excess, 0.0) * (1 + _CONVERGED) + best.objective_uncertainty + ROUNDING * rounding
     return float(gap) if gap == gap else math.inf
 
 

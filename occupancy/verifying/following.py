@@ -11,7 +11,8 @@ from occupancy.storage.trace import Trace
 
 # What a learner with a planted mistake may raise: its estimates need not stay finite.
 BREAKDOWNS = (ValueError, SolverError, ArithmeticError)
-_TINY = 1e-300
+# Entries below this count as 0.
+TINY = 1e-300
 
 
 class Case(NamedTuple):
@@ -31,11 +32,13 @@ class Case(NamedTuple):
     def excess(self, table: Table, expected: Table) -> Table:
         """Each entry's distance from the expected one, in units of the distance that is allowed."""
         with np.errstate(over="ignore"):
-            return _distance(table, expected) / np.maximum(self.tol * expected + self.atol, _TINY**1.07)
+            return _distance(table, expected) / np.maximum(
+                self.tol * expected + self.atol, np.finfo(float).smallest_subnormal
+            )
 
 
 def _distance(table: Table, expected: Table) -> Table:
-    distance = np.abs(table - expected) - _TINY
+    distance = np.abs(table - expected) - TINY
     distance[np.isnan(distance)] = np.inf
     return np.maximum(distance, 0, out=distance)
 
@@ -43,7 +46,7 @@ def _distance(table: Table, expected: Table) -> Table:
 def relative_errors(table: Table, expected: Table) -> Table:
     """Each entry's distance from the expected one, relative to that."""
     with np.errstate(over="ignore"):
-        return _distance(table, expected) / np.maximum(expected, _TINY)
+        return _distance(table, expected) / np.maximum(expected, TINY)
 
 
 class Follower:
@@ -79,7 +82,7 @@ class Follower:
         for logged, table in ((self.logged(key), table) for key, table in self.expected().items()):
             beyond = _distance(logged, table) - (case.atol if name == "tol" else case.tol * table)
             with np.errstate(over="ignore"):
-                needed = max(needed, (beyond / (np.maximum(table, _TINY) if name == "tol" else 1)).max())
+                needed = max(needed, (beyond / (np.maximum(table, TINY) if name == "tol" else 1)).max())
         return float(needed)
 
     def adopt(self) -> None:
@@ -93,7 +96,7 @@ class Follower:
                 learner.replace_iterate(table)
                 return
             x = learner.x
-            if not np.allclose(learner.policy() * x.sum(axis=1, keepdims=True), x, atol=_TINY):
+            if not np.allclose(learner.policy() * x.sum(axis=1, keepdims=True), x, atol=TINY):
                 return  # it mixes x with exploration, so its policy does not give x
             policy = learner.layout.policy_of(np.maximum(table, 0) * learner.layout.available)
             if learner.polytope.is_known:

@@ -1,6 +1,6 @@
 """Groups of states that hardly exchange mass with the rest, as under a discount near 1 or in the long run.
 
-Their states' equations nearly cancel. So one of them gives way to the balance of the whole group, which is stated
+Their states' equations nearly cancel. So one of them is replaced by the balance of the whole group, which is stated
 without the flows inside it. The groups come from single-linkage clustering.
 """
 

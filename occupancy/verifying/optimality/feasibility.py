@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from occupancy.jit import Const, Flags, Mask, Table, Vector, kernel
+from occupancy.jit import Const, Flags, Table, Vector, kernel
 from occupancy.jit.direct import call_unchecked
 from occupancy.polytope.l1_set import L1Set
 from occupancy.verifying.optimality.derivatives import NEGLIGIBLE
@@ -59,7 +59,7 @@ def violations(point: Point, claim: Table, x: Table, q: Vector | None) -> Violat
     polytope, inflow, outflow, rows = point.polytope, point.initial.copy(), np.zeros(len(x)), np.zeros(x.size)
     given = np.zeros(0) if q is None else q, np.zeros(0, bool) if polytope.goal is None else polytope.goal
     sizes = {
-        "an entry is negative, or no policy visits it": np.abs(claim - x).max(),
+        "an entry is negative, or no policy visits it": abs(claim - x).max(),
         "a state's flow does not balance": call_unchecked(_flows, point.rows, x, *given, inflow, outflow),
         "x does not sum to 1": abs(x.sum() - 1) if polytope.kind == "long-run" else 0.0,
     }
@@ -84,18 +84,3 @@ def violations(point: Point, claim: Table, x: Table, q: Vector | None) -> Violat
     sizes = {words: float(size) if size == size else np.inf for words, size in sizes.items()}
     worst = max(sizes, key=sizes.__getitem__)
     return Violations(sizes[worst], worst, inflow, relative(outflow, inflow), rows.reshape(x.shape))
-
-
-@kernel
-def follow_policy(rows: Rows, x: Table, available: Const[Mask], masses: Vector, out: Table) -> None:
-    """In a known layered model, the occupancy of x's policy, from the initial `masses`. It is uniform where x is 0."""
-    for state in range(len(x)):
-        total, count = 0.0, 0
-        for action in range(x.shape[1]):
-            total, count = total + x[state, action], count + available[state, action]
-        for action in range(x.shape[1]):
-            share = x[state, action] / total if total else available[state, action] / count
-            pair = state * x.shape[1] + action
-            mass = out[state, action] = masses[state] * share
-            for entry in range(np.uint64(rows.start[pair]), np.uint64(rows.start[pair + 1])):
-                masses[np.uint64(rows.successor[entry])] += mass * rows.p[entry]

@@ -104,10 +104,10 @@ def _gather(
     """Write a row of sqrt(|W|) B scale into `out`, over the first `count` of `states`, to which it adds its own."""
     begin, end, origin = matrix.start[row], matrix.start[row + 1], matrix.state[row]
     root = np.sqrt(matrix.flow[row]) * np.sqrt(abs(matrix.inverse_curvature[row]))
-    discount, leaving = matrix.discount * (begin < end), 0.0
-    for at in range(np.uint64(begin), np.uint64(end + (root > 0) if root > 0 else begin)):
-        state = np.uint64(matrix.successor[at] if at < end else origin)
-        share = discount * matrix.p[at] * (state != origin) if at < end else -(1 - discount + leaving)
+    successor, p, discount, leaving = matrix.successor, matrix.p, matrix.discount * (begin < end), 0.0
+    for at in range(np.uint64(begin), np.uint64(end + 1 if root > 0 else begin)):
+        state = np.uint64(successor[at] if at < end else origin)
+        share = discount * p[at] * (state != origin) if at < end else -(1 - discount + leaving)
         if place[state] < 0:
             place[state], states[count], count = count, state, count + 1
         out[np.uint64(place[state])] += share * scale[state] * root
@@ -141,10 +141,10 @@ def _assemble(
                     total = fma(work[a, i], load(work[block + a], at), total)
                 store(sums, at, total)
             state, place[states[i]] = states[i], -1
-            for j in range(np.uint64(i + 1)):
-                if len(band):
-                    band[np.uint64(min(state, states[j])), np.uint64(abs(state - states[j]))] += sums[j]
-                elif sums[j] != 0:
+            for j in range(np.uint64(i + 1 if len(band) else 0)):
+                band[np.uint64(min(state, states[j])), np.uint64(abs(state - states[j]))] += sums[j]
+            for j in range(np.uint64(0 if len(band) else i + 1)):
+                if sums[j] != 0:
                     listed[0, n_listed], listed[1, n_listed] = min(state, states[j]), max(state, states[j])
                     listed[2, n_listed], n_listed = sums[j], n_listed + 1
         for a in range(2 * block):
@@ -230,6 +230,7 @@ class System:
         self.width, self.longest, self.products = call_unchecked(_extent, matrix, self.block)
         self.scale = np.sqrt(curvature) / np.sqrt(masses)
         self.factor: Callable[[Table], Table] | None = None
+        self.least_pivot = 0.0  # as a share of its diagonal
         if self.products * self.block <= _MOST_PRODUCTS:
             self._factorise(may_decline=True)
 
@@ -295,7 +296,8 @@ class System:
             _, pivots, order = solver.factors()
             shares = pivots / upper.diagonal()[order]
             self.factor = lambda sources: np.array([solver.solve(source) for source in sources])
-        if not shares.min() > _LEAST_PIVOT:
+        self.least_pivot = shares.min()
+        if not self.least_pivot > _LEAST_PIVOT:
             raise Undecided
 
 

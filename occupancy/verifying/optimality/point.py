@@ -91,8 +91,8 @@ class Point:
         if self.holds_masses:
             weights = self.temperature * (self.mass_bend == 0)
             self.damping += weights
-            pull = np.where(self.has_mass, weights * np.log(self.masses / self.claimed_masses), 0)
-            self.slope = self.slope + pull[:, None]
+            proximal = np.where(self.has_mass, weights * np.log(self.masses / self.claimed_masses), 0)
+            self.slope = self.slope + proximal[:, None]
         self.mass_curvature = self.mass_bend + self.damping + ~self.polytope.reachable
         if rows.is_curved:
             rows.entry_slope = local.entry_slope

@@ -14,7 +14,7 @@ from occupancy.verifying.optimality.zero_mass import fit_empty_states, fit_in_tu
 
 # A step is wanted to this share of its size, and never more finely than rounding allows.
 ACCURACY, _FINEST = 0.01, 1e-12
-# The scale of the steps grows by this factor, up to a limit, once the residual is this share of the term's pull.
+# The scale of the steps grows by this factor, up to a limit, once the residual is this share of the term's slope.
 _GROWTH, _LARGEST_SCALE, _NEARLY_SOLVED = 30.0, 1e13, 0.1
 # At this scale an entry moves as far as it can matter to a light successor.
 _GREEDY = 1e6
@@ -60,13 +60,13 @@ def solve_with_rows(point: Point, scale: float, most_rounds: int) -> tuple[Vecto
     respond_all(rows, point.positive_pairs)
     linear = Linearisation(point)
     while True:
-        pull, step, rounds = _largest_pull(point), linear.step(), rounds + 1
+        slope, step, rounds = _proximal_slope(point), linear.step(), rounds + 1
         wanted = max(ACCURACY * largest_visible(step.change, point.x), _FINEST)
         fit_empty_states(point)
-        if not np.inf > max(pull, step.residual) > wanted or rounds >= most_rounds:
-            return step.change, max(pull, step.residual), linear, rounds
+        if not np.inf > max(slope, step.residual) > wanted or rounds >= most_rounds:
+            return step.change, max(slope, step.residual), linear, rounds
         is_solved = _line_search(point, linear, step)
-        if (is_solved or step.residual < _NEARLY_SOLVED * pull) and _largest_pull(point) > wanted:
+        if (is_solved or step.residual < _NEARLY_SOLVED * slope) and _proximal_slope(point) > wanted:
             rows.origin[:], scale, is_solved = rows.p, min(_GROWTH * scale, _LARGEST_SCALE), False
             _set_scale(point, scale)
             respond_all(rows, point.positive_pairs)
@@ -103,7 +103,7 @@ def _line_search(point: Point, linear: Linearisation, step: Step) -> bool:
     return False
 
 
-def _largest_pull(point: Point) -> float:
+def _proximal_slope(point: Point) -> float:
     """The proximal term's largest slope, in units of the curvature along the successor's mass."""
     rows = point.rows
     if rows.is_curved:

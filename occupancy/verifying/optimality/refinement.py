@@ -13,7 +13,7 @@ from occupancy.verifying.optimality.proximal import ACCURACY, first_rows, move_r
 from occupancy.verifying.optimality.step import Linearisation
 from occupancy.verifying.optimality.zero_mass import detached_classes, dual_violations, fit_empty_states, fit_in_turn
 
-_MOST_STEPS, _MOST_ROUNDS, _MOST_REFINEMENTS = 40, 120, 12
+_MOST_STEPS, _MOST_ROUNDS, _MOST_REFINEMENTS = 40, 120, 13
 # No step is wanted more finely than `_FINEST`. After one as short as `_SHORT`, the next would be lost in rounding.
 _FINEST, _SHORT = 1e-14, 1e-7
 # A damping of this share of the curvature shortens Newton's steps, so that one short step proves little.
@@ -104,14 +104,18 @@ def _first_multipliers(point: Point, has_rows: bool, scale: float) -> Linearisat
 
 def _solve(point: Point, linear: Linearisation, **options: bool) -> tuple[Vector, float]:
     """Iterative refinement of one linear solve, until the digits that large multipliers cost are back."""
-    change = linear.step(**options).change
+    last = None
     for _ in range(_MOST_REFINEMENTS):
+        change, _, _, _, induced = linear.step(**options)
         fit_empty_states(point)
-        change, last = linear.step(**options).change, change
-        uncertainty = largest_visible(change - last, point.x)
-        if uncertainty <= max(ACCURACY * largest_visible(change, point.x), _FINEST) < np.inf:
+        length = largest_visible(change, point.x)
+        if last is None:
+            uncertainty = linear.relative_rounding * (length + largest_visible(induced, point.x))
+        else:
+            uncertainty = largest_visible(change - last, point.x)
+        if uncertainty <= max(ACCURACY * length, _FINEST) < np.inf:
             break
-    fit_empty_states(point)
+        last = change
     return change, uncertainty
 
 

@@ -10,7 +10,8 @@ from occupancy.verifying.optimality.rows import Rows, add, entry_cost
 @inline
 def _add_product(high: float, low: float, factor: float, other: float) -> tuple[float, float]:
     product = factor * other
-    return add(high, low + exact_fma(factor, other, -product), product)
+    total, error = two_sum(high, product)
+    return total, low + (error + exact_fma(factor, other, -product))
 
 
 @kernel
@@ -44,19 +45,20 @@ def reduced_losses(rows: Rows, gradient: Table, pairs: Indices, out: Vector) -> 
 @kernel
 def imbalances(rows: Rows, x: Const[Vector], pairs: Indices, out: Table) -> None:
     """Add to `out` what enters each state from these pairs, less what leaves it."""
+    successors, p, p_error, highs, lows = rows.successor, rows.p, rows.p_error, out[0], out[1]
     for pair in pairs:
         state, begin, end = rows.state[pair], rows.start[pair], rows.start[pair + 1]
         moving, moving_error = _add_product(0.0, 0.0, x[pair], rows.discount if begin < end else 0.0)
         high, low = add(moving, moving_error, -x[pair])
         moving_error += moving * rows.row_error[pair]
         for entry in range(np.uint64(begin), np.uint64(end)):
-            successor = np.uint64(rows.successor[entry])
-            if rows.successor[entry] != state:
-                error = moving_error * rows.p[entry] + (moving * rows.p_error[entry] if len(rows.p_error) else 0.0)
-                flow, error = _add_product(0.0, error, moving, rows.p[entry])
-                out[0, successor], out[1, successor] = add(out[0, successor], out[1, successor] + error, flow)
+            if successors[entry] != state:
+                successor, flow = np.uint64(successors[entry]), moving * p[entry]
+                error = exact_fma(moving, p[entry], -flow) + moving_error * p[entry]
+                error += moving * p_error[entry] if len(p_error) else 0.0
+                highs[successor], lows[successor] = add(highs[successor], lows[successor] + error, flow)
                 high, low = add(high, low - error, -flow)
-        out[0, state], out[1, state] = add(out[0, state], out[1, state] + low, high)
+        highs[state], lows[state] = add(highs[state], lows[state] + low, high)
 
 
 @kernel

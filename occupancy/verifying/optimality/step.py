@@ -101,6 +101,10 @@ class Linearisation:
         self.system = System(matrix, inverse, point.policy, point.masses + ~point.has_mass, curvature)
         self.border = Border(self, costs, limits, point.n_budgets) if len(costs) else None
         self.imbalances: Any = None
+        # Without cycles, errors grow only as a power of the size. Elsewhere nothing but a second solve shows them.
+        is_plain = point.polytope.is_layered and not (len(costs) or len(point.empty_states) or inverse is not None)
+        pivot = self.system.least_pivot if is_plain else 0.0
+        self.relative_rounding = _EPSILON * len(curvature) ** 2 / pivot if pivot else np.inf
 
     def _add_exchanges(self) -> Vector:
         rows, matrix = self.point.rows, Differences()

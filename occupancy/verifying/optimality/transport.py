@@ -6,8 +6,12 @@ from scipy import sparse
 from occupancy.jit import Table, Vector
 from occupancy.polytope.l1_set import L1Set
 from occupancy.polytope.polytope import Polytope
+from occupancy.verifying.optimality.derivatives import NEGLIGIBLE
+from occupancy.verifying.optimality.linear import in_thread
 
 MOST_ENTRIES = 300_000
+# The program's solver takes numbers much above `_LARGEST` for infinite, and no tolerance below these.
+_LARGEST, _OPTIONS = 1e9, {"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10}
 
 
 def balancing_q(polytope: Polytope, x: Table) -> Vector | None:
@@ -18,7 +22,8 @@ def balancing_q(polytope: Polytope, x: Table) -> Vector | None:
     """
     from scipy.optimize import linprog  # slow to import
 
-    (pair, successor, floor, upper), model, masses = polytope.entries, polytope.model, np.maximum(x.sum(axis=1), 1e-300)
+    (pair, successor, floor, upper), model = polytope.entries, polytope.model
+    masses, row_units = np.maximum(x.sum(axis=1), NEGLIGIBLE), np.full(x.size, NEGLIGIBLE)
     mass, rooms, is_loose = x.ravel()[pair], [upper - floor], floor < upper
     if isinstance(model, L1Set):
         floor, rooms = floor * ~is_loose, [model.centre_values * is_loose, model.radius.ravel()[pair] / 2 * is_loose]
@@ -27,7 +32,7 @@ def balancing_q(polytope: Polytope, x: Table) -> Vector | None:
     if not 0 < len(parts) <= MOST_ENTRIES:
         return None
     room, entry, is_gain, columns = room[parts], entry[parts], parts >= len(pair), np.arange(len(parts))
-    units, row_units = np.minimum(room, masses[successor[entry]] / mass[entry]), np.full(x.size, 1e-300)
+    units = np.minimum(room, masses[successor[entry]] / mass[entry])
     np.maximum.at(row_units, pair[entry], units)
 
     def sums(weights: Vector, places: np.ndarray, count: int) -> sparse.csr_array:
@@ -41,14 +46,15 @@ def balancing_q(polytope: Polytope, x: Table) -> Vector | None:
         (1 - np.bincount(successor, floor * mass, len(x)) / masses)[states],
     ]
     misses, gains = sparse.eye_array(len(states)), sums(is_gain * units / room, pair[entry], x.size)[rows]
-    result = linprog(
+    result = in_thread(
+        linprog,
         np.append(np.zeros(len(parts)), np.ones(2 * len(states))),
         sparse.hstack([gains, sparse.csr_array((len(rows), 2 * len(states)))]),
         np.ones(len(rows)),
         sparse.block_array([[of_rows, None, None], [of_states, misses, -misses]]),
-        np.clip(np.concatenate(totals), -1e9, 1e9),
-        [(0, most) for most in (*np.minimum(room / units, 1e9), *[None] * (2 * len(states)))],
-        options={"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10},
+        np.clip(np.concatenate(totals), -_LARGEST, _LARGEST),
+        [(0, most) for most in (*np.minimum(room / units, _LARGEST), *[None] * (2 * len(states)))],
+        options=_OPTIONS,
     )
     if result.status != 0:
         return None

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from occupancy.jit import Indices, Table, Vector
+from occupancy.jit.direct import call_unchecked
 from occupancy.verifying.optimality.linear import Undecided, fills_in, in_thread, iterate
 from occupancy.verifying.optimality.point import Point
 from occupancy.verifying.optimality.residuals import add_scaled
@@ -22,7 +23,7 @@ def fit_in_turn(point: Point, states: Indices, responsive: Any = False, margins:
     """Fit these states' values from the last to the first, after moving the rows of the `responsive` pairs."""
     rows, gradient, support, local = point.rows, point.gradient, point.polytope.support, point.local
     if responsive is False and not len(point.empty_states):  # which spares compiling the rest
-        return fit_to_heaviest(rows, gradient, point.table, 0, len(point.table) - 1)
+        return call_unchecked(fit_to_heaviest, rows, gradient, point.table, 0, len(point.table) - 1)
     margins, scratch = point.mass_bend if margins is None else margins, np.zeros((2, rows.n_actions))
     pairs = support, support.ravel() & responsive
     sweep(rows, gradient, point.table, states[::-1].copy(), *pairs, local.temperatures, margins, scratch)
