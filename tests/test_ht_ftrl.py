@@ -203,7 +203,8 @@ def test_alpha_near_one_runs(build):
 )
 def test_the_defaults_learn(build, name, options, most):
     env = oc.make(name, noise=NOISE, **options)
-    result = oc.run(build(env), env, 100_000, progress=False)
+    learner = oc.HTFTRLOM(env.mdp) if build is BUILDERS["om"] else oc.HTFTRLUOB(env.mdp.layout)
+    result = oc.run(learner, env, 100_000, progress=False)
     assert 0 < result.regret[-1] < most * result.uniform_regret[-1]
 
 

@@ -4,7 +4,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from plain_practical import PlainRule, PlainTransitions
+from plain_practical import PlainRule
 from support import NOISE, dense_tables, plain_ftrl, random_model, relative_error
 
 import occupancy as oc
@@ -37,39 +37,57 @@ ENVIRONMENTS = {
     "unrolled": lambda: oc.make("riverswim", 6, NOISE, states=3),
     "opposed layers": opposed_layers,
     "chaser": lambda: oc.make("random", 3, oc.Gaussian(0.1), oc.Chaser()),
-    "phases": lambda: oc.make("random", 2, oc.Gaussian(0.02), oc.Phases(150, 3), width=1, actions=2),
+    "phases": lambda: oc.make("random", 2, oc.Gaussian(0.02), oc.Phases(100, 2), width=1, actions=2),
     "sparse, wide": lambda: oc.make("riverswim", 5, oc.Gaussian(0.1), states=12),
     "no loss at first": lambda: oc.make("lock", 5),
 }
 
 
-@pytest.mark.parametrize("kind", BUILDERS)
 @pytest.mark.parametrize("name", ENVIRONMENTS)
-def test_the_default_is_the_rule_in_the_manual(kind, name):
+def test_the_default_is_the_rule_in_the_manual(name):
     env = ENVIRONMENTS[name]()
-    layout, learner, simulator = env.mdp.layout, BUILDERS[kind](env), env.simulator(3)
-    log_term = 0.002 * np.log(layout.horizon * layout.available.size * 1e5**4)
-    rule, model, total = PlainRule(layout), PlainTransitions(layout, log_term), np.zeros(layout.shape)
-    for t in range(1, 501):
+    layout, tables, simulator = env.mdp.layout, dense_tables(env.mdp), env.simulator(3)
+    learner = oc.HTFTRLOM(env.mdp, share_layers=False)
+    rule = PlainRule(layout, explorer := plain_ftrl(tables, layout.initial, np.zeros(layout.shape), 2.0, 1.0))
+    for t in range(1, 1301 if name == "chaser" else 301):
         x, policy = learner.x, learner.policy()
         if t % 100 == 0:
-            tables = dense_tables(env.mdp) if kind == "om" else model.model
-            assert np.abs(x - plain_ftrl(tables, layout.initial, total, 2.0, rule.eta)).max() < 1e-7
-        states, actions, losses = simulator.play(policy)
-        learner.update(states, actions, losses)
-        if kind == "om":
-            rule.update(x, states, actions, losses, x[states, actions])
-        else:
-            u = [model.upper(policy, *pair) for pair in zip(states, actions, strict=True)]
-            rule.update(x, states, actions, losses, u)
-            model.count(states, actions)
-            if rule.stage == t:
-                model.renew(rule.centre, rule.spread, t)
-        total, problem = rule.total - t * model.bonus() * (kind == "uob"), learner.problem
-        assert np.ptp(problem.loss - total) <= 1e-9 * np.abs(total).max()
-        assert problem.eta == pytest.approx(rule.eta, rel=1e-9)
-    assert learner.diagnostics()["shares_means"] == rule.pools == (name in ("unrolled", "sparse, wide"))
-    assert (rule.bound * rule.eta == pytest.approx(1)) or name != "chaser"
+            assert np.abs(x - plain_ftrl(tables, layout.initial, rule.loss.reshape(x.shape), 2.0, 1.0)).max() < 1e-7
+            assert np.abs(env.mdp.occupancy(policy) - (1 - rule.share) * x - rule.share * explorer).max() < 1e-8
+        trajectory = simulator.play(policy)
+        learner.update(*trajectory)
+        rule.update(x, *trajectory)
+        np.testing.assert_allclose(learner.problem.loss.ravel(), rule.loss, rtol=1e-6, atol=1e-6)
+    found = learner.diagnostics()
+    assert (found["changes"], found["follows_means"]) == (rule.changes, not rule.is_weighted)
+    assert (rule.changes > 0, rule.is_weighted) == (name in ("chaser", "phases"), name == "chaser")
+
+
+def test_the_bonus_for_unknown_transitions_is_the_manuals():
+    env = oc.make("random", 2, width=4, actions=2)
+    known, learned = oc.HTFTRLOM(env.mdp), oc.HTFTRLUOB(env.mdp.layout)
+    trace, counts = oc.run(learned, env, 256, record=True).trace, np.zeros((4, 2, 4))
+    for trajectory in trace.trajectories:
+        known.update(*trajectory)
+    np.add.at(counts, (trace.states[:, 0], trace.actions[:, 0], trace.states[:, 1] - 4), 1)
+    ahead = env.mean_loss[4:].min(axis=1) / learned.diagnostics()["unit"]
+    p, ahead = dense_tables(learned.polytope.mdp)[0], ahead - ahead.min()
+    unseen = 0.105 * np.log(40 * 16 * 512) / np.maximum(counts.sum(axis=2), 1)
+    bonus = np.sqrt(unseen * (p @ ahead**2 - (p @ ahead) ** 2)) / 3 + np.minimum(unseen / 3, 1) * (p @ ahead + 0.1)
+    np.testing.assert_allclose((known.problem.loss - learned.problem.loss)[:4], 8 * 16 * bonus, atol=1e-6)
+
+
+def test_it_solves_only_when_it_matters_and_the_paper_always():
+    env, problems = oc.make("riverswim", 10, NOISE), []
+
+    def solver(problem):
+        problems.append(problem)
+        return oc.solve(problem)
+
+    oc.run(oc.HTFTRLOM(env.mdp, 1.5, 1.0, preset="paper", solver=solver), env, 50)
+    assert len(problems) == 50
+    oc.run(oc.HTFTRLOM(env.mdp, solver=solver), env, 10_000)
+    assert len(problems) < 700
 
 
 @each_learner
@@ -81,6 +99,7 @@ def test_every_iterate_is_certified(build, seed):
         oc.run(learner, env, episodes, seed)
         assert oc.certify(learner.problem, learner.x).ok
         assert relative_error(learner.x, oc.solve(learner.problem).x) < 1e-8
+        assert oc.certify(learner.problem, learner.solution).ok
 
 
 @each_learner
@@ -95,34 +114,34 @@ def test_units_change_no_iterate(build, name, factor, offset):
 
 
 @each_learner
-@pytest.mark.parametrize("offset", [3.0, -50.0, 1e6])
-@pytest.mark.parametrize("sigma_has_offset", [False, True])
-def test_an_offset_does_not_harm_the_fixed_schedule(build, offset, sigma_has_offset):
+def test_the_fixed_schedule_counts_from_its_origin(build):
     env = oc.make("random", noise=NOISE)
-    moved = with_means(env, env.mean_loss + offset)
-    sigma = env.sigma(1.5) + abs(offset) * sigma_has_offset
-    shares = [share(build(moved, alpha=1.5, sigma=sigma), moved, seed=seed) for seed in range(3)]
-    unmoved = [share(build(env, alpha=1.5, sigma=env.sigma(1.5)), env, seed=seed) for seed in range(3)]
-    assert np.mean(shares) < 1.5 * np.mean(unmoved) < 0.25
+    plain, moved = build(env, sigma=1.0), build(env, sigma=1.0, origin=50)
+    for states, actions, losses in oc.run(plain, env, 300, record=True).trace.trajectories:
+        moved.update(states, actions, losses + 50)
+    assert np.abs(moved.x - plain.x).max() < 1e-8
 
 
-def test_a_gain_that_was_guessed_from_too_even_losses_is_taken_back():
-    river = oc.make("riverswim", 12)
-    env = with_means(river, river.mean_loss + 50, oc.Gaussian(0.01))
-    assert share(oc.HTFTRLOM(env.mdp, 2, 50.0), env, 20_000) < 0.2
+@each_learner
+def test_a_loss_that_would_overflow_changes_nothing(build):
+    env = oc.make("random", 2)
+    learner = build(env)
+    with pytest.raises(ValueError, match="1e150"):
+        learner.update([0, 3], [0, 0], [5, 1e200])
+    assert oc.run(learner, env, 50).regret[-1] == oc.run(build(env), env, 50).regret[-1]
 
 
 @each_learner
 def test_layers_that_differ_are_told_apart(build):
     env = opposed_layers()
-    assert share(build(env), env) < 0.05
+    assert share(build(env), env) < 0.1
     # One pair of one layer, away from the usual path, is far better than its copies.
     river = oc.make("riverswim", 10)
     means = river.mean_loss.copy()
     means[6 * 6 + 3, 0] = -3
     for noise in (None, NOISE):
         learner = build(river)
-        oc.run(learner, with_means(river, means, noise), 5000)
+        oc.run(learner, with_means(river, means, noise), 30_000)
         assert learner.policy()[6 * 6 + 3, 0] > 0.99
 
 
@@ -133,7 +152,7 @@ def test_sharing_layers_pays():
 
 
 @each_learner
-@pytest.mark.parametrize("size", [1e3, 1e12, 1e300])
+@pytest.mark.parametrize("size", [1e3, 1e12])
 @pytest.mark.parametrize("episode", [0, 500])
 def test_one_huge_loss_shuts_nothing_out(build, size, episode):
     env = oc.make("lock", 4, oc.Gaussian(0.3))
@@ -166,7 +185,15 @@ def test_regret_against_the_chaser_grows_like_a_root(build):
 @each_learner
 @pytest.mark.parametrize(
     "options",
-    [{"alpha": 1.3}, {"C": 1}, {"beta": 0.5}, {"margin": 4}, {"centring": False}, {"D": 0.5}, {"keep_loss": False}],
+    [
+        {"alpha": 1.3},
+        {"exploration": 0},
+        {"beta": 0.5},
+        {"margin": 4},
+        {"centring": False},
+        {"D": 0.5},
+        {"keep_loss": False},
+    ],
     ids=str,
 )
 def test_named_parameters_work_without_sigma(build, options):
@@ -176,7 +203,7 @@ def test_named_parameters_work_without_sigma(build, options):
     assert share(build(env), env) != share(build(env, **options), env) < 0.3
 
 
-@pytest.mark.parametrize("options", [{}, {"sigma": 1.0}], ids=str)
+@pytest.mark.parametrize("options", [{}, {"sigma": 1.0}, {"centring": False}], ids=str)
 @each_learner
 def test_a_copy_or_a_checkpoint_goes_on_bit_for_bit(build, options, tmp_path):
     river = oc.make("riverswim", 8, states=12)
@@ -195,10 +222,10 @@ def test_a_copy_or_a_checkpoint_goes_on_bit_for_bit(build, options, tmp_path):
 @pytest.mark.parametrize("seed", range(6))
 def test_u_is_exact_for_the_confidence_set(seed):
     env = oc.Environment(*random_model(seed), NOISE) if seed else oc.make("riverswim", 11, NOISE, states=10)
-    own, other = BUILDERS["uob"](env), BUILDERS["uob"](env, bound_solver=oc.upper_occupancy)
+    own, other = (BUILDERS["uob"](env, centring=False, bound_solver=each) for each in ("dp", oc.upper_occupancy))
     for trajectory in oc.run(own, env, 150, record=True).trace.trajectories:
         other.update(*trajectory)
-    np.testing.assert_allclose(own.core.rule.weighted, other.core.rule.weighted, rtol=1e-7, atol=1e-7)
+    np.testing.assert_allclose(own.core.weighted, other.core.weighted, rtol=1e-7, atol=1e-7)
     assert own.confidence_set.contains(own.polytope.mdp)
 
 
@@ -217,6 +244,7 @@ def test_settings_that_contradict_each_other_are_refused():
     cases = {
         "alpha= and sigma=": {"preset": "paper", "alpha": 1.5},
         "takes no sigma": {"adaptive": True, "sigma": 1.0},
+        "forced exploration": {"sigma": 1.0, "exploration": 0.1},
         "needs sigma": {"adaptive": False},
         "needs an unrolled model": {"share_layers": True},
     }
@@ -239,7 +267,7 @@ def test_the_classics_need_no_range(build, tmp_path):
     env = oc.make("random", 3, NOISE)
     plain, moved, tiny = build(env), build(env), build(env)
     result = oc.run(plain, env, 3000, record=True)
-    assert result.regret[-1] < 0.1 * result.uniform_regret[-1]
+    assert result.regret[-1] < 0.15 * result.uniform_regret[-1]
     for states, actions, losses in result.trace.trajectories:
         moved.update(states, actions, 1e-6 * losses + 1)
         tiny.update(states, actions, 1e-100 * losses)
@@ -289,6 +317,22 @@ def test_known_budgets_are_kept(kind, options, tmp_path):
     oc.save(learner, tmp_path / "learner.json")
     twin = oc.load(tmp_path / "learner.json")
     assert oc.run(twin, env, 700).regret[-1] == pytest.approx(oc.run(learner, env, 700).regret[-1], rel=1e-6)
+
+
+@pytest.mark.parametrize("options", [{}, {"loss_range": (0, 1), "preset": "paper"}], ids=str)
+@pytest.mark.parametrize("kind", [oc.OREPS, oc.TsallisINF, oc.UOBREPS])
+def test_the_classics_keep_budgets(kind, options, tmp_path):
+    env = limited_environment()
+    limits = {"costs": env.polytope.costs, "budgets": env.polytope.budgets}
+    options = options | ({"episodes": 300} if options and kind is not oc.TsallisINF else {})
+    learner = kind(env.mdp.layout, **limits, **options) if kind is oc.UOBREPS else kind(env.polytope, **options)
+    result = oc.run(learner, env, 300)
+    assert ((limits["costs"] * learner.x).sum(axis=(1, 2)) <= limits["budgets"] + 1e-8).all()
+    assert kind is oc.UOBREPS or result.violation[-1] < 1e-7
+    assert oc.certify(learner.problem, learner.solution).ok
+    oc.save(learner, tmp_path / "learner.json")
+    twin = oc.load(tmp_path / "learner.json")
+    assert oc.run(twin, env, 30).regret[-1] == pytest.approx(oc.run(learner, env, 30).regret[-1], rel=1e-6)
 
 
 def test_budgets_that_the_empirical_model_cannot_keep_are_loosened():

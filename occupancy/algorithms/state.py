@@ -21,6 +21,7 @@ class Field(NamedTuple):
     attribute: str
     index: Any = None  # into the attribute, if it is stored in another order
     below: int | None = None  # for indices, which kernels use unchecked
+    is_optional: bool = False
 
     def read(self) -> Any:
         value = getattr(self.owner, self.attribute)
@@ -61,6 +62,16 @@ def plain(owner: Any, *names: str) -> State:
     return (Field(name, owner, name) for name in names)
 
 
+def stored_means(means: Any) -> State:
+    """What a checkpoint holds of a `LossMeans`."""
+    summaries = means.summaries
+    yield Computed("summaries", lambda: summaries.rows[: summaries.used], summaries.replace)
+    yield Field("summary_rows", summaries, "slots", below=summaries.used)
+    yield Field("is_pooling", means, "is_pooling", below=2 if means.n_pooled else 1)
+    yield from plain(means, "records", "dips", "dip_logs", "squares", "log_term", "confidence")
+    yield from plain(means, "lowest", "unit", "has_unit", "noise", "depth", "deviation", "limit")
+
+
 def _all_stored(learner: Any) -> State:
     yield from learner._stored()
     yield Computed("parts", learner._users_parts.read, learner._users_parts.write, is_optional=True)
@@ -74,7 +85,10 @@ def read_state(learner: Any) -> dict[str, Any]:
 
 
 def write_state(learner: Any, state: dict[str, Any]) -> None:
-    """Give a new learner the state of one that was built in the same way."""
+    """Give a new learner the state of one that was built in the same way.
+
+    The state of an earlier rule `is_partial`: what it lacks stays as in a new learner.
+    """
     for step in _all_stored(learner):
         if callable(step):
             step()
@@ -83,5 +97,5 @@ def write_state(learner: Any, state: dict[str, Any]) -> None:
                 step.write(state[step.name])
             except (KeyError, TypeError) as error:
                 raise ValueError(f"the state's {step.name} lacks or garbles {error}") from None
-        elif not getattr(step, "is_optional", False):
+        elif not (step.is_optional or state.get("is_partial")):
             raise ValueError(f"the state has no field {step.name!r}")

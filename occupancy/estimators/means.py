@@ -2,7 +2,7 @@
 
 An estimator keeps no samples and no state. A learner gives it a `summary`, `size` numbers for one pair.
 `log_term` stands for ln(1 / delta), and v for a bound on E|sample| ** p. If an estimator is not told its
-scale, an adaptive learner gives it samples in standard units: see `running.py`.
+scale, an adaptive learner gives it samples in standard units: see `records.py`.
 """
 
 import math
@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from occupancy.errors import real
 from occupancy.jit import Const, Struct, Vector, inline, kernel, virtual
+from occupancy.jit.cache import is_ours
 from occupancy.mdp.inputs import as_array
 from occupancy.values import Value
 
@@ -33,6 +34,11 @@ class MeanEstimator(Value, Struct):
     def practical_scale(self) -> float:
         """What the practical presets multiply the width by. Below p = 1.5 it shrinks too slowly to be heeded."""
         return self.usual_scale * min(1.0, 2 * (self.p - 1)) ** 2
+
+    @property
+    def has_own_width(self) -> bool:
+        """Whether its width knows more than an adaptive learner: it was told its scale, or is a user's."""
+        return not (self.untold and self.inherits(type(self), "width") and is_ours(type(self).width))
 
     @property
     def softens_as_it_estimates(self) -> bool:

@@ -6,7 +6,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from occupancy.storage import upgrade_ftrl, upgrade_optimistic
+from occupancy.storage import upgrade_ftrl, upgrade_optimistic, upgrade_practical
 from occupancy.storage.documents import VERSION, Fields
 from occupancy.storage.learners import learner_type
 from occupancy.storage.records import AccountsRecord, Described, checked
@@ -40,7 +40,25 @@ def _from_version_1(document: Fields) -> dict[str, Any]:
 
 
 def _from_version_2(document: Fields) -> dict[str, Any]:
-    return document
+    if "learner" not in document:
+        return document
+    learner, upgraded = checked("learner", document["learner"], Described), dict(document)
+    name, state = learner_type(learner.type), Fields("state", document.get("state", {}))
+    if learner.type == "custom":
+        if state.get("inherited") is not None:
+            upgraded["state"] = state | {
+                "inherited": upgrade_practical.upgrade_state(Fields("state", state["inherited"]))
+            }
+        return upgraded
+    upgraded["learner"] = {
+        "type": learner.type,
+        "settings": upgrade_practical.upgrade_settings(name, learner.settings, state),
+    }
+    if "state" in document:
+        upgraded["state"] = upgrade_practical.upgrade_state(state)
+    if "losses" in document:
+        upgraded["earlier_rule"] = upgrade_practical.has_earlier_rule(name, learner.settings, document["losses"])
+    return upgraded
 
 
 UPGRADES = {1: _from_version_1, 2: _from_version_2}

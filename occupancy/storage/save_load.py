@@ -67,9 +67,9 @@ def decode_result(fields: Fields) -> Result:
     times = indices("times", record["times"], (-1,), Fields("the result", {}))
     if not len(times) or (np.diff(times, prepend=record["start"]) <= 0).any():
         raise ValueError("times must increase, from after the start")
-    shapes = {"regret": times.shape, "uniform_regret": times.shape}
-    shapes |= {} if record["violation"] is None else {"violation": times.shape}
-    curves = {name: finite(name, record[name], shape) for name, shape in shapes.items()}
+    names = ("regret",) if record["violation"] is None else ("regret", "violation")
+    curves = {name: finite(name, record[name], times.shape) for name in names}
+    curves["uniform_regret"] = shaped("uniform_regret", record["uniform_regret"], times.shape)  # it may be undefined
     counters = {name: _number(f"diagnostics[{name!r}]", value) for name, value in record["diagnostics"].items()}
     record.update(curves, times=times, diagnostics=counters)
     return Result(**record)

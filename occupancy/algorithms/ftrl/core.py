@@ -41,6 +41,10 @@ class FollowingCore(EpisodicCore):
         """What a checkpoint holds, besides the leader's state."""
         yield from plain(self, "episodes", "skipped")
 
+    def diagnostics(self) -> dict[str, float]:
+        """What a rule has learned about the losses."""
+        return {}
+
     @kernel
     def prepare(self) -> int:
         self.policy_version += 1

@@ -2,19 +2,18 @@
 
 from typing import Any
 
-from occupancy.algorithms.ftrl.adaptive import AdaptiveCore
 from occupancy.algorithms.ftrl.core import add_visit, count_episode, start_from_bonus
-from occupancy.algorithms.ftrl.ht_settings import HeavyTailedLearner, heavy_tailed_parts
-from occupancy.algorithms.ftrl.rebasing import RebasingCore, rebased, watch_origin
+from occupancy.algorithms.ftrl.ht_settings import HeavyTailedLearner, ScheduleCore, adaptive_parts
+from occupancy.algorithms.ftrl.practical import PracticalCore
 from occupancy.estimators.centring import centred
 from occupancy.jit import Const, Indices, Vector, kernel
-from occupancy.mdp.layered import LayeredMDP, layered
+from occupancy.mdp.layered import LayeredMDP
 from occupancy.polytope.polytope import Polytope
 from occupancy.regularisers.separable import Tsallis
 from occupancy.solvers.solve import Solver
 
 
-class Algorithm1(RebasingCore):
+class Algorithm1(ScheduleCore):
     """The paper's box. Lines 2 and 3 are the leader's, and line 4 is the environment's.
 
     With the paper's preset every centre is 0, and so is the origin.
@@ -28,12 +27,11 @@ class Algorithm1(RebasingCore):
         # Line 5, Eq. (3): each visited pair adds its skipped loss, divided by x.
         for h in range(len(states)):
             s, a = states[h], actions[h]
-            loss = centred(self.centres, h, s, a, rebased(self, losses[h]))
+            loss = centred(self.centres, h, s, a, (losses[h] - self.origin) * self.gain)
             skipped += add_visit(self, t, s, a, loss, x[s, a])
         # Line 2, Eq. (2): the next x minimises the sum of the estimates, at the next episode's rate.
         self.leader.add(self.estimate, self.rate.at(t + 1))
         count_episode(self, states, actions, skipped)
-        watch_origin(self, states, actions, losses)
 
 
 class HTFTRLOM(HeavyTailedLearner):
@@ -42,10 +40,11 @@ class HTFTRLOM(HeavyTailedLearner):
     `mdp` may be the model's `Polytope` with budgets, which every iterate then keeps.
 
     Without `sigma` it is `adaptive`: it learns the losses' scale, offset and tails, and `alpha` (by default 2) only
-    chooses the regulariser. With `share_layers` it pools the layers of an unrolled model while their losses agree.
+    chooses the regulariser. It plays `x` mixed with some forced exploration, which `exploration` scales. With
+    `share_layers` it pools the layers of an unrolled model while their losses agree.
 
-    With `sigma` it follows the fixed schedule, for losses with E|loss - origin| ** alpha <= sigma ** alpha. It finds
-    an `origin` that is left at None. `preset="paper"` is Algorithm 1 with Eqs. (16) and (17), and barely learns.
+    With `sigma` it follows the fixed schedule, for losses with E|loss - origin| ** alpha <= sigma ** alpha.
+    `preset="paper"` is Algorithm 1 with Eqs. (16) and (17), and barely learns.
 
     `C` scales the threshold for large losses and `beta` the learning rate. `centring` estimates each loss relative
     to the pair's running mean, and `margin` scales the optimism about that mean. None takes the preset's value.
@@ -65,17 +64,20 @@ class HTFTRLOM(HeavyTailedLearner):
         centring: bool | None = None,
         margin: float | None = None,
         origin: float | None = None,
+        exploration: float | None = None,
         adaptive: bool | None = None,
         share_layers: bool | None = None,
         solver: Solver = "newton",
     ) -> None:
-        polytope = mdp if isinstance(mdp, Polytope) else Polytope(layered(mdp))
-        self.known_model, self.layout = layered(polytope.model), polytope.layout
+        polytope = self._know(mdp)
         given: dict[str, Any] = {"C": C, "beta": beta, "centring": centring, "margin": margin, "origin": origin}
-        chosen = self._choose(preset, alpha, sigma, adaptive, given | {"share_layers": share_layers})
+        chosen = self._choose(
+            preset, alpha, sigma, adaptive, given | {"exploration": exploration, "share_layers": share_layers}
+        )
         self.settings, regulariser = chosen | {"solver": solver}, Tsallis(chosen["alpha"])
         if chosen["adaptive"]:
-            self._lead(lambda leader: AdaptiveCore(leader, chosen), polytope, regulariser, solver)
+            self._follow(
+                PracticalCore(self._new_leader(polytope, regulariser, solver), *adaptive_parts(self.layout, chosen))
+            )
         else:
-            self._assemble(Algorithm1, polytope, regulariser, heavy_tailed_parts(chosen), solver)
-            self._count_from(chosen)
+            self._follow(self._schedule(Algorithm1, polytope, regulariser, solver))

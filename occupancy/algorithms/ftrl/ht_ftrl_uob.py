@@ -5,12 +5,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from occupancy.algorithms.ftrl.adaptive_uob import AdaptiveUOBCore
 from occupancy.algorithms.ftrl.core import add_visit, count_episode, follow_support, start_from_bonus
-from occupancy.algorithms.ftrl.ht_settings import HeavyTailedLearner, heavy_tailed_parts
+from occupancy.algorithms.ftrl.ht_settings import HeavyTailedLearner, ScheduleCore, adaptive_parts
 from occupancy.algorithms.ftrl.learned_model import LearnedModel, ModelEstimate
 from occupancy.algorithms.ftrl.model_link import ModelLink, pass_on_epoch
-from occupancy.algorithms.ftrl.rebasing import RebasingCore, rebased, watch_origin
+from occupancy.algorithms.ftrl.practical_uob import EmpiricalCore
 from occupancy.algorithms.ftrl.seen_model import SeenModel
 from occupancy.algorithms.learner import planned_episodes
 from occupancy.algorithms.state import State
@@ -24,7 +23,7 @@ from occupancy.regularisers.separable import Tsallis
 from occupancy.solvers.solve import Solver
 
 
-class Algorithm2(RebasingCore):
+class Algorithm2(ScheduleCore):
     """The paper's box. Lines 4 and 5 are the leader's, and the roll-out of line 6 is the environment's.
 
     With the paper's preset every centre is 0, so is the origin, and `keep_loss` is off.
@@ -48,12 +47,11 @@ class Algorithm2(RebasingCore):
         # ... and each visited pair adds its skipped loss, of Eqs. (6) and (7), divided by u.
         for h in range(len(states)):
             s, a = states[h], actions[h]
-            loss = centred(self.centres, h, s, a, rebased(self, losses[h]))
+            loss = centred(self.centres, h, s, a, (losses[h] - self.origin) * self.gain)
             skipped += add_visit(self, k, s, a, loss, model.upper[h])
         # Line 4, Eq. (4): the next x minimises the sum of this epoch's estimates.
         leader.add(estimate, self.rate.at(k + 1))
         count_episode(self, states, actions, skipped)
-        watch_origin(self, states, actions, losses)
         # Lines 6 and 9: count the transitions. A count that has doubled ends the epoch.
         if model.count(states, actions):
             # Lines 10 to 12: a new empirical model and confidence set, and a new sum.
@@ -105,6 +103,7 @@ class HTFTRLUOB(HeavyTailedLearner):
         margin: float | None = None,
         keep_loss: bool | None = None,
         origin: float | None = None,
+        exploration: float | None = None,
         adaptive: bool | None = None,
         share_layers: bool | None = None,
         sparse_counts: bool | None = None,
@@ -115,7 +114,7 @@ class HTFTRLUOB(HeavyTailedLearner):
     ) -> None:
         self.layout = just_layout(layout)
         given: dict[str, Any] = {"C": C, "beta": beta, "centring": centring, "margin": margin, "origin": origin}
-        given |= {"D": D, "log_scale": log_scale, "keep_loss": keep_loss}
+        given |= {"exploration": exploration, "D": D, "log_scale": log_scale, "keep_loss": keep_loss}
         given |= {"share_layers": share_layers, "sparse_counts": sparse_counts}
         chosen = self._choose(preset, alpha, sigma, adaptive, given)
         self.settings = chosen | {"episodes": episodes, "delta": delta, "solver": solver, "bound_solver": bound_solver}
@@ -123,17 +122,12 @@ class HTFTRLUOB(HeavyTailedLearner):
         self._model = model = _new_model(layout, real("log_scale", chosen["log_scale"], above=0) * log_term, chosen)
         model.use_solver(bound_solver)
         polytope, regulariser = model.polytope_of_all_entries(), Tsallis(chosen["alpha"])
-        if (costs is None) != (budgets is None):
-            raise ValueError("costs and budgets go together")
-        limited = polytope if costs is None or budgets is None else polytope.subject_to(costs, budgets)
-        if costs is not None:
-            self.settings |= {"costs": limited.costs, "budgets": limited.budgets}
+        limited = self._limited(polytope, costs, budgets)
         if chosen["adaptive"]:
-            self._lead(lambda leader: AdaptiveUOBCore(leader, chosen, model, limited), polytope, regulariser, solver)
+            leader, D = self._new_leader(polytope, regulariser, solver), chosen["D"]
+            self._follow(EmpiricalCore(leader, *adaptive_parts(layout, chosen), model, limited, D))
             return
-        self._assemble(Algorithm2, polytope, regulariser, heavy_tailed_parts(chosen), solver)
-        self._count_from(chosen)
-        core: Any = self.core
+        self._follow(core := self._schedule(Algorithm2, polytope, regulariser, solver))
         core.D, core.keep_loss = real("D", chosen["D"], least=0), flag("keep_loss", chosen["keep_loss"])
         core.link = ModelLink(model, self._leader, core, limited)
         core.find_support()

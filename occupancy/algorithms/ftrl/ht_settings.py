@@ -2,13 +2,25 @@
 
 from typing import Any
 
-from occupancy.algorithms.ftrl.adaptive import AdaptiveCore
+from occupancy.algorithms.ftrl.core import FTRLCore
 from occupancy.algorithms.ftrl.learner import FTRLLearner
 from occupancy.algorithms.ftrl.parts import Parts, PowerRate
+from occupancy.algorithms.ftrl.practical import EXPLORATION, Rule
+from occupancy.algorithms.state import Field, State
 from occupancy.errors import flag, real
 from occupancy.estimators.centring import Centring, FixedCentre
+from occupancy.estimators.loss_means import LossMeans
 from occupancy.estimators.losses import Skipping, SkippingBonus, checked_tails
 from occupancy.mdp.layout import Layout
+from occupancy.polytope.polytope import Polytope
+from occupancy.regularisers.separable import Regulariser
+from occupancy.solvers.solve import Solver
+
+_ADAPTIVE = {"C": 1.0, "beta": 2.0, "centring": True, "margin": 2.0, "origin": 0.0, "exploration": EXPLORATION}
+# With beta C < 1 / 2, no reward that is kept can undo the regulariser in one step, as the proof needs.
+_TOLD = {"C": 0.7, "beta": 0.7, "centring": True, "margin": 2.0, "origin": 0.0, "exploration": 0.0}
+_PAPER = {"centring": False, "margin": 2.0, "origin": 0.0, "exploration": 0.0}
+_RATE, _RATE_ON_MEANS = 0.15, 4.0  # for each unit of beta
 
 
 def paper_constants(layout: Layout, alpha: float) -> dict[str, float]:
@@ -20,12 +32,14 @@ def paper_constants(layout: Layout, alpha: float) -> dict[str, float]:
 
 
 def _presets(layout: Layout, alpha: float, sigma: float | None) -> dict[str, dict[str, Any]]:
-    practical: dict[str, Any] = {"C": 8.0, "beta": 2.0, "centring": True, "margin": 2.0, "origin": None}
-    practical |= {"D": sigma and sigma / 4, "log_scale": 0.002, "keep_loss": True}
+    practical = {"D": sigma and sigma / 4, "log_scale": 0.002, "keep_loss": True}
     practical |= {"share_layers": layout.unrolled, "sparse_counts": sigma is None or layout.unrolled}
-    paper: dict[str, Any] = paper_constants(layout, alpha) | {"centring": False, "margin": 2.0, "origin": 0.0}
-    paper |= {"D": sigma and layout.horizon * sigma, "log_scale": 1.0, "keep_loss": False}
-    return {"practical": practical, "paper": paper | {"share_layers": False, "sparse_counts": False}}
+    paper = {"D": sigma and layout.horizon * sigma, "log_scale": 1.0, "keep_loss": False}
+    paper |= {"share_layers": False, "sparse_counts": False}
+    return {
+        "practical": (_ADAPTIVE if sigma is None else _TOLD) | practical,
+        "paper": _PAPER | paper_constants(layout, alpha) | paper,
+    }
 
 
 def heavy_tailed_parts(chosen: dict[str, Any]) -> Parts:
@@ -38,6 +52,37 @@ def heavy_tailed_parts(chosen: dict[str, Any]) -> Parts:
         SkippingBonus(alpha, sigma, estimator.C),
         Centring(alpha, sigma, chosen["margin"]) if flag("centring", chosen["centring"]) else FixedCentre(),
     )
+
+
+def adaptive_parts(layout: Layout, chosen: dict[str, Any]) -> tuple[LossMeans, Rule]:
+    """The adaptive rule's means and constants."""
+    # The last factor gives every Tsallis regulariser the curvature of Tsallis(2) at x = 1.
+    beta = real("beta", chosen["beta"], above=0) * 4 * (chosen["alpha"] - 1) / chosen["alpha"] ** 2
+    is_centred = flag("centring", chosen["centring"])
+    shares, margin = (
+        chosen["share_layers"] and is_centred and layout.horizon > 1,
+        real("margin", chosen["margin"], least=0),
+    )
+    return LossMeans(layout, shares, width_scale=margin / _ADAPTIVE["margin"]), Rule(
+        rate=_RATE * beta,
+        calm_rate=(_RATE_ON_MEANS if is_centred else _RATE) * beta,
+        is_weighted=not is_centred,
+        exploration=real("exploration", chosen["exploration"], least=0),
+        clip=real("C", chosen["C"], above=0),
+        is_centred=is_centred,
+        keeps_loss=flag("keep_loss", chosen.get("keep_loss", True)),
+    )
+
+
+class ScheduleCore(FTRLCore):
+    """The parts of the fixed schedule see (loss - origin) * gain. Only a checkpoint of version 2 brings a gain."""
+
+    origin: float
+    gain: float = 1.0
+
+    def state(self) -> State:
+        yield from super().state()
+        yield from (Field(name, self, name, is_optional=True) for name in ("origin", "gain"))
 
 
 class HeavyTailedLearner(FTRLLearner):
@@ -57,13 +102,17 @@ class HeavyTailedLearner(FTRLLearner):
         chosen = self._settle(preset, _presets(self.layout, alpha, None if sigma is None else bound), **given)
         if flag("share_layers", chosen["share_layers"]) and not self.layout.unrolled:
             raise ValueError("share_layers needs an unrolled model, whose layers have the same states and transitions")
-        if chosen["origin"] is not None:
-            real("origin", chosen["origin"])
+        if sigma is not None and chosen["exploration"]:
+            raise ValueError("only the adaptive rule, which takes no sigma, has forced exploration")
+        real("origin", chosen["origin"])
         return {"alpha": alpha, "sigma": sigma, "preset": preset, "adaptive": sigma is None, **chosen}
 
-    def _count_from(self, chosen: dict[str, Any]) -> None:
-        core: Any = self.core
-        core.count_from(chosen["origin"], core.estimator.sigma)
+    def _schedule(self, kind: type[ScheduleCore], polytope: Polytope, regulariser: Regulariser, solver: Solver) -> Any:
+        """A core of the fixed schedule."""
+        self.parts = parts = heavy_tailed_parts(self.settings)
+        core = kind(self._new_leader(polytope, regulariser, solver, parts.rate.at(1)), parts)
+        core.origin = self.settings["origin"]
+        return core
 
     @property
     def label(self) -> str:
@@ -71,7 +120,3 @@ class HeavyTailedLearner(FTRLLearner):
         if self.preset == "paper" or self.settings["adaptive"]:
             return super().label
         return super().label.replace("(practical", "(practical, fixed schedule", 1)
-
-    def diagnostics(self) -> dict[str, float]:
-        """The share of losses that were skipped or clipped, the solver's work, and the units that were learned."""
-        return super().diagnostics() | (self.core.diagnostics() if isinstance(self.core, AdaptiveCore) else {})

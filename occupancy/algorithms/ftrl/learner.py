@@ -12,6 +12,7 @@ from occupancy.algorithms.ftrl.parts import Bonus, LearningRate, LossEstimator, 
 from occupancy.algorithms.state import Computed, State
 from occupancy.errors import SolverError, one_of, real
 from occupancy.jit import Table
+from occupancy.mdp.layered import LayeredMDP, layered
 from occupancy.polytope.polytope import Polytope
 from occupancy.polytope.problem import Problem, Solution
 from occupancy.regularisers.separable import Regulariser
@@ -27,12 +28,32 @@ class FTRLLearner(EpisodicLearner):
     regulariser: Regulariser
     solver: Solver
 
-    def _assemble(
-        self, kind: type[FTRLCore], polytope: Polytope, regulariser: Regulariser, parts: Parts, solver: Solver
-    ) -> None:
-        """Build the leader, and a core of the given kind from parts."""
-        self.parts, eta = parts, real("the learning rate of episode 1", parts.rate.at(1), above=0)
-        self._lead(lambda leader: kind(leader, parts), polytope, regulariser, solver, eta)
+    def _know(self, mdp: LayeredMDP | Polytope) -> Polytope:
+        """Be told the transitions, and any budgets."""
+        polytope = mdp if isinstance(mdp, Polytope) else Polytope(layered(mdp))
+        self.known_model, self.layout = layered(polytope.model), polytope.layout
+        return polytope
+
+    def _limited(self, polytope: Polytope, costs: ArrayLike | None, budgets: ArrayLike | None) -> Polytope:
+        """The polytope within the budgets, if there are any. They join the settings."""
+        if costs is None and budgets is None:
+            return polytope
+        if costs is None or budgets is None:
+            raise ValueError("costs and budgets go together")
+        limited = polytope.subject_to(costs, budgets)
+        self.settings |= {"costs": limited.costs, "budgets": limited.budgets}
+        return limited
+
+    def _new_leader(self, polytope: Polytope, regulariser: Regulariser, solver: Solver, eta: Any = 1.0) -> Leader:
+        """Build the leader. Set `known_model` first, if there is one."""
+        if isinstance(solver, CompiledSolver) and self.known_model is None:
+            raise ValueError("a CompiledSolver cannot follow a model that changes; pass a plain callable")
+        self._leader, self.regulariser, self.solver = Leader(polytope, regulariser, eta, solver), regulariser, solver
+        return self._leader
+
+    def _follow(self, core: FollowingCore) -> None:
+        """Take a core that was built on the leader."""
+        self.core, core.plays_x = core, self.known_model is not None and self.solver == "newton"
 
     def _lead(
         self,
@@ -43,11 +64,7 @@ class FTRLLearner(EpisodicLearner):
         eta: float = 1.0,
     ) -> None:
         """Build the leader, and a core on it. Set `known_model` first, if there is one."""
-        if isinstance(solver, CompiledSolver) and self.known_model is None:
-            raise ValueError("a CompiledSolver cannot follow a model that changes; pass a plain callable")
-        self._leader = Leader(polytope, regulariser, eta, solver)
-        self.core, self.regulariser, self.solver = build(self._leader), regulariser, solver
-        self.core.plays_x = self.known_model is not None and solver == "newton"
+        self._follow(build(self._new_leader(polytope, regulariser, solver, eta)))
 
     @property
     def x(self) -> Table:
@@ -76,6 +93,7 @@ class FTRLLearner(EpisodicLearner):
         table = self.layout.table("x", x)
         self.prepare()
         self._leader.adopt(table)
+        self.core.follow(self.core.leader)
 
     def replace_parts(self, **parts: Any) -> None:
         """Before the first episode, put in another `rate`, `estimator` or `bonus`."""
@@ -99,7 +117,11 @@ class FTRLLearner(EpisodicLearner):
     def diagnostics(self) -> dict[str, float]:
         """The share of losses that were skipped, and the solver's work."""
         share = self.core.skipped / max(1, self.episodes * self.layout.horizon)
-        return {"skipped_share": share, "newton_steps": 0, "factorisations": 0} | self._leader.diagnostics()
+        return (
+            {"skipped_share": share, "newton_steps": 0, "factorisations": 0}
+            | self._leader.diagnostics()
+            | self.core.diagnostics()
+        )
 
     def failure(self) -> SolverError:
         return SolverError(f"episode {self.episodes + 1}: {self.core.leader.failure()}")

@@ -3,26 +3,53 @@
 import math
 from typing import Any
 
-from occupancy.algorithms.ftrl.classics import BoundedLossLearner, Range, UnitFreeCore, known_range
-from occupancy.algorithms.ftrl.composed import FTRL
+import numpy as np
+from numpy.typing import ArrayLike
+
+from occupancy.algorithms.ftrl.classics import BoundedCore, Range, adaptive_parts, check_rates, known_range, told_parts
+from occupancy.algorithms.ftrl.learner import FTRLLearner
+from occupancy.algorithms.ftrl.parts import PowerRate
+from occupancy.algorithms.ftrl.practical import PracticalCore
+from occupancy.algorithms.ftrl.uncertainty import LearnedBox
 from occupancy.algorithms.learner import planned_episodes
+from occupancy.algorithms.state import State
 from occupancy.errors import real
-from occupancy.estimators.losses import ImportanceWeighted
-from occupancy.estimators.unit_free import Decay, UnitFreeEstimator
+from occupancy.jit import Const, Indices, kernel
 from occupancy.mdp.layout import Layout, just_layout
 from occupancy.polytope.confidence import confidence_log
 from occupancy.polytope.entropy import EntropyProblem
+from occupancy.polytope.polytope import Polytope
 from occupancy.regularisers.on_transitions import OnTransitions
 from occupancy.regularisers.separable import Shannon
 
 
-class UOBREPS(BoundedLossLearner):
+class BoxCore(PracticalCore):
+    """The practical rule over a confidence set that it learns."""
+
+    box: LearnedBox
+    learns_model = True
+
+    def state(self) -> State:
+        yield from self.box.state(self.leader)
+        yield from super().state()
+
+    @kernel
+    def count(self, states: Const[Indices], actions: Const[Indices]) -> bool:
+        model, epoch = self.box.model, self.box.model.epoch
+        model.bound_visits(self.policy, states, actions)
+        for step in range(len(states)):
+            self.upper[step] = model.upper[step]
+        self.box.learn(self.leader, states, actions)
+        return model.epoch > epoch
+
+
+class UOBREPS(FTRLLearner):
     """Mirror descent with the Shannon entropy on q(s, a, s'), over the confidence polytope.
 
-    Losses are rescaled from `loss_range` to [0, 1] and estimated by loss / (u + gamma). The confidence set
-    is Algorithm 2's. `preset="paper"` has eta = gamma = sqrt(H ln(H S A / delta) / (T S A)). An `adaptive`
-    learner centres the losses, puts the present episode in the place of T, and finds the range if none is given.
-    `scale` multiplies the rate.
+    Losses are rescaled from `loss_range` to [0, 1] and estimated by loss / (u + gamma). The confidence set is
+    Algorithm 2's, with `log_scale` times its logarithm. `preset="paper"` has
+    eta = gamma = sqrt(H ln(H S A / delta) / (T S A)), for T `episodes`. `scale` and `adaptive` are as in `OREPS`.
+    Known `costs` and `budgets` are as in `Polytope.subject_to`, and are kept in some model of the set.
     """
 
     name = "UOB-REPS"
@@ -40,49 +67,47 @@ class UOBREPS(BoundedLossLearner):
         scale: float | None = None,
         log_scale: float | None = None,
         adaptive: bool | None = None,
+        costs: ArrayLike | None = None,
+        budgets: ArrayLike | None = None,
     ) -> None:
         self.layout = just_layout(layout)
         T, H, pairs = planned_episodes(episodes, preset), layout.horizon, layout.available.size
         log_term = confidence_log(layout, T, delta)
         first_rate, rate = (math.sqrt(H * max(log_term - math.log(T), 1) / (t * pairs)) for t in (1, T))
-        usual = 2 * rate if adaptive is False else None
+        usual, width = (2 * rate, 0.01) if adaptive is False else (None, 0.002)
         presets: dict[str, dict[str, Any]] = {
-            "practical": {
-                "eta": usual,
-                "gamma": usual,
-                "scale": 1.0,
-                "log_scale": 0.01 if usual else 0.002,
-                "adaptive": True,
-            },
+            "practical": {"eta": usual, "gamma": usual, "scale": 1.0, "log_scale": width, "adaptive": True},
             "paper": {"eta": rate, "gamma": rate, "scale": 1.0, "log_scale": 1.0, "adaptive": False},
         }
         chosen = self._settle(
             preset, presets, eta=eta, gamma=gamma, scale=scale, log_scale=log_scale, adaptive=adaptive
         )
-        lowest, span = known_range(loss_range, chosen["adaptive"])
+        check_rates(chosen)
+        told = known_range(loss_range, chosen["adaptive"])
         self.settings = {"loss_range": loss_range, "episodes": episodes, "delta": delta, "preset": preset, **chosen}
-        eta, gamma = (None if chosen[name] is None else real(name, chosen[name], above=0) for name in ("eta", "gamma"))
-        scale = real("scale", chosen["scale"], above=0)
-        of_set: dict[str, Any] = {"episodes": T, "delta": delta, "log_scale": chosen["log_scale"]}
-        rate, weighted = (
-            (1.0, None) if chosen["adaptive"] else (scale * chosen["eta"] / span, ImportanceWeighted(chosen["gamma"]))
-        )
-        composed = FTRL(
-            layout, OnTransitions(Shannon()), rate, weighted, mirror=True, start=layout.uniform_policy(), **of_set
-        )
-        self._compose(composed, lowest)
-        self._counts = composed.core.uncertainty.model  # type: ignore[attr-defined]
+        self._box = box = LearnedBox(layout, log_term * real("log_scale", chosen["log_scale"], above=0))
+        polytope = self._limited(Polytope(box.first_set()), costs, budgets)
+        leader = self._new_leader(polytope, OnTransitions(Shannon()), "newton")
+        box.hand_over(leader.core)
+        x, pair = box.model.mdp().occupancy(layout.uniform_policy()), polytope.entries.pair
+        leader.start_at(x, x.ravel()[pair] / np.bincount(pair)[pair])
         if chosen["adaptive"]:
-            decays = Decay("eta", eta and scale * eta, 1.5 * scale * first_rate), Decay("gamma", gamma, first_rate / 2)
-            estimator = UnitFreeEstimator(layout, span, *decays, centring=True, is_tsallis=False)
-            self.core, self.parts = UnitFreeCore(self._leader, estimator, composed.core.uncertainty), None
+            core = BoxCore(leader, *adaptive_parts(layout, told, chosen, 1.5 * first_rate))
+            core.box = box
+            self._follow(core)
+        else:
+            step = PowerRate(chosen["scale"] * chosen["eta"] / told[1])
+            self.parts, origin = told_parts(step, real("gamma", chosen["gamma"], above=0), False, told)
+            self._follow(BoundedCore(leader, self.parts, box, True, origin))
 
     @property
-    def problem(self) -> EntropyProblem:
-        """The projection that gives the coming episode's q."""
+    def problem(self) -> Any:
+        """The projection that gives the coming episode's q: an `EntropyProblem`, or with budgets a `Problem`."""
         problem = self._leader.problem
+        if len(problem.polytope.budgets):
+            return problem
         return EntropyProblem(problem.polytope.model, problem.loss, problem.entry_loss)
 
     def diagnostics(self) -> dict[str, float]:
         """The solver's work, and the number of epochs."""
-        return super().diagnostics() | {"epochs": self._counts.epoch}
+        return super().diagnostics() | {"epochs": self._box.model.epoch}

@@ -1,8 +1,7 @@
 """Beliefs that are told nothing of the losses, and how they look for what they have not seen.
 
-The losses so far say nothing of the best one that is yet to be found. Three things stand in for a known range:
-an action that was never tried is worth a long detour, each row may leak to successors that it has not seen, and
-while some state is unseen, every pair is owed a number of tries that grows with time.
+Two things stand in for a known range. Each row may leak to successors that it has not seen, and every pair is owed a
+number of tries that grows with time, and faster while some pair is untried.
 """
 
 import math
@@ -10,26 +9,24 @@ import math
 import numpy as np
 
 from occupancy.algorithms.counts import TransitionCounts
-from occupancy.algorithms.loss_means import (
-    RETRIES,
-    LossMeans,
-    add_loss,
-    chanciness,
-    forget_losses,
-    layer_trust,
-    least_mean,
-    record_of,
-    records_in_use,
-    survey,
+from occupancy.algorithms.exploration import (
+    has_untried_pair,
+    layer_doubt,
+    optimistic_mean,
+    prize_for_trying,
+    reward_for_trying,
     tries,
+    tries_owed,
 )
-from occupancy.algorithms.model_based.beliefs import Beliefs, first_row, layer_pairs
-from occupancy.algorithms.state import State, plain
-from occupancy.estimators.running import LARGEST_SAMPLE
+from occupancy.algorithms.model_based.beliefs import Beliefs, layer_pairs
+from occupancy.algorithms.state import State, plain, stored_means
+from occupancy.estimators.loss_means import LossMeans, add_loss, forget_losses, record_of, records_in_use, survey
 from occupancy.jit import Const, Indices, Vector, inline, kernel
 from occupancy.mdp.layout import Layout
 
-_RECHECK_PRIZE = 0.25
+LEAK = 0.2  # times the logarithm in the widths, the weight of a leak in samples
+_HEAD_START = 30  # the search begins as if each pair had had this many steps
+_RETRIES = 4  # of each row, that count towards `randomness`
 
 
 class AdaptiveBeliefs(Beliefs):
@@ -39,30 +36,25 @@ class AdaptiveBeliefs(Beliefs):
     believed: Vector  # a mean for each record of `means`
     leak: Vector  # the share of each row that leads where it has not been seen to
     expected: Vector  # the value ahead of each pair of one layer
-    rewards: Vector  # for trying each pair of one layer
     queue: Indices
-    randomness: float  # the `chanciness` of the transitions
-    leak_scale: float = 0.2  # times the logarithm in the widths, the weight of a leak in samples
+    randomness: float  # 1, unless retries of the rows have hardly ever led anywhere new. Then less is explored.
     search_scale: float  # by step t, all pairs together are owed this many times t ** (3/4) tries
-    head_start: float = 30.0  # and as many as if each pair had had this many steps already
-    recheck_scale: float = 0.25  # a pair's rechecks, over the root of the steps for each pair
     prize: float  # for a try of a pair that has had half of what it is owed
 
     def __init__(self, layout: Layout, continuing: bool, means: LossMeans, growth: float) -> None:
         super().__init__(layout, continuing, means.is_pooling, growth)
         self.means, self.believed = means, np.zeros(len(means.records))
         self.leak, self.expected = np.zeros(len(self.counts.total)), np.zeros(max(layout.widths) * layout.n_actions)
-        self.rewards = np.zeros(len(self.expected))
         self.queue = np.zeros(continuing * layout.n_states, np.int64)
         self.commits_from = 3
         self.leeway = 0.1  # a gain below the floor comes of rewards for trying, and then a rough plan will do
-        self.tie, self.largest_loss = 1e-11, LARGEST_SAMPLE
-        self.search_scale, self.prize = (12.0, 1 / 3) if continuing else (0.5, layout.horizon)
+        self.tie, self.is_adaptive = 1e-11, True
+        self.search_scale, self.prize = (8.0, 1 / 3) if continuing else (0.5, layout.horizon)
 
     def state(self) -> State:
         yield from super().state()
         yield from plain(self, "epoch_totals", "is_planned")
-        yield from self.means.state()
+        yield from stored_means(self.means)
 
     @kernel
     def add_loss(self, pair: int, within: int, loss: float) -> None:
@@ -84,8 +76,8 @@ def take_stock(beliefs: AdaptiveBeliefs, t: int) -> None:
     counts, news, retries = beliefs.counts, 0.0, 0.0
     for row in range(len(counts.total)):
         if counts.length[row]:
-            news, retries = news + (counts.length[row] > 1), retries + min(counts.total[row] - 1, RETRIES)
-    beliefs.randomness = chanciness(news, retries)
+            news, retries = news + (counts.length[row] > 1), retries + min(counts.total[row] - 1, _RETRIES)
+    beliefs.randomness = min(20 * (news + 1) / (retries + 1), 1.0)
 
 
 @inline
@@ -102,8 +94,8 @@ def be_optimistic(beliefs: AdaptiveBeliefs, t: int) -> None:
     take_stock(beliefs, t)
     first, end = records_in_use(beliefs.means)
     for index in range(first, end):
-        beliefs.believed[index] = least_mean(beliefs.means, index)
-    set_leaks(beliefs, beliefs.leak_scale * beliefs.means.confidence)
+        beliefs.believed[index] = optimistic_mean(beliefs.means, beliefs.means.records[index])
+    set_leaks(beliefs, LEAK * beliefs.means.confidence)
     set_losses(beliefs, t)
 
 
@@ -111,8 +103,8 @@ def be_optimistic(beliefs: AdaptiveBeliefs, t: int) -> None:
 def set_losses(beliefs: AdaptiveBeliefs, t: int) -> None:
     """Fill `loss` from `believed`, less the rewards for trying. `leak` must be set."""
     means, horizon, n_rows = beliefs.means, len(beliefs.offsets) - 1, max(len(beliefs.leak), 1)
-    budget = (beliefs.head_start * n_rows) ** 0.75 + t**0.75 * (_rarity(beliefs.counts) if beliefs.is_continuing else 1)
-    owed = beliefs.search_scale * beliefs.randomness * budget / n_rows
+    searches = beliefs.search_scale * beliefs.randomness * (t + _HEAD_START * n_rows) ** 0.75 / n_rows
+    owed, doubt = tries_owed(means, t / horizon), layer_doubt(means, t)
     is_confined = False
     if beliefs.is_continuing:
         # The model itself is no more exact than sqrt(pairs / t).
@@ -120,83 +112,22 @@ def set_losses(beliefs: AdaptiveBeliefs, t: int) -> None:
         beliefs.max_sweeps = int(10 * (len(beliefs.loss) + math.sqrt(t)))
         beliefs.is_planned[:] = True
         is_confined = t > 1 and _confine(beliefs)  # the first plan is the same from any state
+    is_searching = is_confined or (
+        not beliefs.is_continuing and has_untried_pair(means, beliefs.offsets, beliefs.available)
+    )
     for layer in range(horizon):
         first, size = beliefs.offsets[layer] * beliefs.loss.shape[1], layer_pairs(beliefs, layer)
-        if not beliefs.shares_layers or layer in (0, horizon - 1):
-            _reward_tries(beliefs, layer, t, horizon + beliefs.prize * owed)  # which outbids any search
-            may_search = layer + 1 < horizon and not means.is_told_range
-            if is_confined or (may_search and _has_unseen_state(beliefs, layer + 1)):
-                _reward_search(beliefs, layer, owed)
-        believed, rewards = beliefs.believed[record_of(means, first, 0) :], beliefs.rewards
-        for within in range(np.uint64(size)):
-            pair, mean = np.uint64(first) + within, believed[within]
-            trust = layer_trust(means, float(beliefs.visits.flat[pair]))
-            beliefs.loss.flat[pair] = min(mean, mean * trust) - rewards[within]
+        believed = beliefs.believed[record_of(means, first, 0) :]
+        for within in range(size):
+            pair, mean, n = first + within, believed[within], tries(means, first + within, within)
+            reward = reward_for_trying(
+                prize_for_trying(means, means.records[record_of(means, pair, within)], mean, horizon), owed, n, horizon
+            )
+            if is_searching:
+                reward += reward_for_trying(beliefs.prize, searches, n, 1)
+            beliefs.loss.flat[pair] = min(mean, mean * max(1 - doubt / (beliefs.visits.flat[pair] + 1), 0.0)) - reward
     if is_confined:
         _exclude_unplanned(beliefs)
-
-
-@inline
-def _rarity(counts: TransitionCounts) -> float:
-    """From 1/8 to 1, as the rarest transition seen goes down to 1 in 30. The search is longer where it has paid."""
-    odds = 0.0
-    for row in range(len(counts.total)):
-        for count in counts.count[counts.start[row] : counts.start[row] + counts.length[row]]:
-            odds = max(odds, counts.total[row] / (count + 1))
-    return min(max(odds / 30, 1 / 8), 1.0)
-
-
-@inline
-def _reward(prize: float, owed: float, n: float) -> float:
-    """What the next try earns after n of those that are owed. It is `prize` halfway, and nothing at the end."""
-    return prize * (owed / (n + 1) - 1) if n + 1 < owed else 0.0
-
-
-@inline
-def _is_seen(beliefs: AdaptiveBeliefs, first: int, within: int) -> bool:
-    """Whether a state has been visited, given its layer's first pair and its own within the layer."""
-    visits = 0.0
-    for action in range(beliefs.loss.shape[1]):
-        visits += tries(beliefs.means, first + within + action, within + action)
-    return visits > 0
-
-
-@inline
-def _has_unseen_state(beliefs: AdaptiveBeliefs, layer: int) -> bool:
-    n_actions, unseen = beliefs.loss.shape[1], False
-    for within in range(0, layer_pairs(beliefs, layer), n_actions):
-        unseen = unseen or not _is_seen(beliefs, beliefs.offsets[layer] * n_actions, within)
-    return unseen
-
-
-@inline
-def _reward_tries(beliefs: AdaptiveBeliefs, layer: int, t: int, detour: float) -> None:
-    """A pair's first tries are worth a `detour`, and it earns a little until it has had its rechecks.
-
-    The widths are far below those of any theorem, and would leave an unlucky pair alone for too long.
-    """
-    means, n_actions = beliefs.means, beliefs.loss.shape[1]
-    first, steps_each = beliefs.offsets[layer] * n_actions, t / (means.n_pooled or means.n_pairs)
-    repeats = beliefs.randomness * math.log(max(steps_each, 1.0)) / 3.5
-    rechecks = beliefs.recheck_scale * math.sqrt(steps_each)
-    for start in range(0, layer_pairs(beliefs, layer), n_actions):
-        is_seen = beliefs.is_continuing or _is_seen(beliefs, first, start)
-        for within in range(start, start + n_actions):
-            n = tries(means, first + within, within)
-            beliefs.rewards[within] = is_seen * (_reward(_RECHECK_PRIZE, rechecks, n) + detour * (n <= repeats))
-
-
-@inline
-def _reward_search(beliefs: AdaptiveBeliefs, layer: int, owed: float) -> None:
-    """A budget of tries, and not of loss, bounds the waste where the unseen states are out of reach for good."""
-    counts, n_actions = beliefs.counts, beliefs.loss.shape[1]
-    for within in range(layer_pairs(beliefs, layer)):
-        if tries(beliefs.means, beliefs.offsets[layer] * n_actions + within, within):
-            row = first_row(beliefs, layer) + within
-            # An attempt that fails tends to stay put or to scatter. One that has always made one move is owed less.
-            is_sure = beliefs.is_continuing and counts.length[row] == 1
-            is_sure = is_sure and counts.successor[counts.start[row]] != within // n_actions
-            beliefs.rewards[within] += _reward(beliefs.prize, owed, counts.total[row] * (3 if is_sure else 1))
 
 
 @inline

@@ -39,7 +39,7 @@ class Beliefs(Planner):
     growth: float
     commitment: float  # without episodes, an epoch that starts at step t lasts this many times sqrt(t) steps
     commits_from: int  # a pair with fewer visits than this may end an epoch all the same
-    largest_loss: float
+    is_adaptive: bool
     epochs: int
 
     def __init__(self, layout: Layout, continuing: bool, shares_layers: bool, growth: float) -> None:
@@ -49,7 +49,7 @@ class Beliefs(Planner):
         self.is_continuing, self.shares_layers = continuing, shares_layers
         self.visits, self.is_planned = np.zeros(layout.shape, np.int64), np.ones(layout.n_states, bool)
         self.epoch_totals = np.zeros(shares_layers * len(self.counts.total))
-        self.growth, self.largest_loss = real("growth", growth, least=0), np.inf
+        self.growth = real("growth", growth, least=0)
 
     def state(self) -> State:
         """What a checkpoint holds."""

@@ -4,10 +4,10 @@ import numpy as np
 
 from occupancy.algorithms.continuing import ContinuingCore, ContinuingLearner
 from occupancy.algorithms.episodic import EpisodicCore, EpisodicLearner
-from occupancy.algorithms.loss_means import check_loss
 from occupancy.algorithms.model_based.beliefs import Beliefs, begin_epoch, count_step, ends_epoch, forget
 from occupancy.algorithms.state import State, plain
 from occupancy.errors import SolverError
+from occupancy.estimators.loss_means import check_loss
 from occupancy.jit import Const, Indices, Table, Vector, kernel
 from occupancy.mdp.layout import Layout
 from occupancy.planning.value_iteration import iterate, plan_layers
@@ -61,7 +61,7 @@ class ContinuingPlannerCore(ContinuingCore):
 
     @kernel
     def observe(self, state: int, action: int, loss: float, successor: int) -> None:
-        check_loss(self.beliefs.largest_loss, loss)
+        check_loss(loss * self.beliefs.is_adaptive)
         count_step(self.beliefs, 0, state, action, loss, successor)
 
 
@@ -98,7 +98,7 @@ class EpisodicPlannerCore(EpisodicCore):
     def observe(self, states: Const[Indices], actions: Const[Indices], losses: Const[Vector]) -> None:
         beliefs = self.beliefs
         for loss in losses:
-            check_loss(beliefs.largest_loss, loss)
+            check_loss(loss * beliefs.is_adaptive)
         for step in range(len(states)):
             successor = states[step + 1] - self.offsets[step + 1] if step + 1 < len(states) else -1
             count_step(beliefs, step, states[step], actions[step], losses[step], successor)

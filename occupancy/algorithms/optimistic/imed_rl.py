@@ -8,9 +8,10 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from occupancy.algorithms.adaptivity import settle
-from occupancy.algorithms.loss_means import LOG_SCALE, LossMeans, own_estimator, standard_mean, standard_variance
+from occupancy.algorithms.adaptivity import loss_means, own_estimator, settle
+from occupancy.algorithms.exploration import floor_depth, tries_owed
 from occupancy.algorithms.model_based.adaptive_beliefs import (
+    LEAK,
     AdaptiveBeliefs,
     least_of,
     mean_ahead,
@@ -21,7 +22,9 @@ from occupancy.algorithms.model_based.adaptive_beliefs import (
 from occupancy.algorithms.model_based.epochs import ContinuingPlanner, ContinuingPlannerCore
 from occupancy.algorithms.state import State, plain
 from occupancy.errors import real
+from occupancy.estimators.loss_means import low_mean
 from occupancy.estimators.means import MeanEstimator
+from occupancy.estimators.records import COUNT, SQUARES
 from occupancy.jit import Const, Mask, Table, Vector, inline, kernel
 from occupancy.mdp.layout import Layout
 from occupancy.planning.value_iteration import choose_actions
@@ -46,9 +49,7 @@ class Divergences(AdaptiveBeliefs):
     @kernel
     def renew(self, t: int) -> None:
         take_stock(self, t)
-        n_actions = self.visits.shape[1]
-        # The index only explores in states that the plan visits, so one unlucky loss must not keep it away.
-        few = max(math.log(t) / 3, 1.0) if self.means.noise else 1.0
+        n_actions, owed = self.visits.shape[1], tries_owed(self.means, t)
         for state in range(len(self.visits)):
             most = 1
             for n in self.visits[state]:
@@ -56,10 +57,12 @@ class Divergences(AdaptiveBeliefs):
             enough = math.log(most) ** 2
             for action in range(n_actions):
                 n = self.visits[state, action]
-                self.available[state, action] = self.allowed[state, action] and (n >= enough or n < few)
+                self.available[state, action] = self.allowed[state, action] and (n >= enough or n < owed)
                 pair = state * n_actions + action
-                self.believed[pair] = 0.0 if n < few else standard_mean(self.means, pair)
-        set_leaks(self, self.leak_scale)
+                self.believed[pair] = (
+                    max(low_mean(self.means, self.means.records[pair]) + floor_depth(self.means), 0.0) if n else 0.0
+                )
+        set_leaks(self, LEAK)
         set_losses(self, t)
 
     @kernel
@@ -104,7 +107,8 @@ def _divergence(beliefs: Divergences, pair: int, lowest_bias: float, gap: float)
     The loss has the law on two points, one of them the floor, with its mean and variance. Of all laws above the
     floor with those moments, that is the easiest to shift.
     """
-    counts, mean, variance = beliefs.counts, beliefs.believed[pair], standard_variance(beliefs.means, pair)
+    counts, mean, means, record = beliefs.counts, beliefs.believed[pair], beliefs.means, beliefs.means.records[pair]
+    variance = (record[SQUARES] + means.noise**2) / record[COUNT] / means.unit**2
     at_floor = variance / (variance + mean * mean) if mean > 0 else 0.0
     size, average = 0, 0.0
     for at in range(counts.start[pair], counts.start[pair] + counts.length[pair]):
@@ -169,9 +173,7 @@ class IMEDRL(ContinuingPlanner):
         presets = {"practical": {"divergence_scale": 3.0, "growth": 0.1}}
         chosen = settle(self, common, presets, divergence_scale=divergence_scale, growth=growth)
         self.name = own.prefix + self.name
-        beliefs = Divergences(
-            layout, True, LossMeans(layout, False, loss_range, own, 1, LOG_SCALE, 0), chosen["growth"]
-        )
+        beliefs = Divergences(layout, True, loss_means(layout, chosen, own), chosen["growth"])
         beliefs.allowed, beliefs.available = layout.available, layout.available.copy()
         beliefs.divergence, (beliefs.outcomes, beliefs.chances) = (
             np.zeros(layout.shape),

@@ -4,10 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from occupancy.algorithms.adaptivity import is_adaptive, settle, shares_layers
+from occupancy.algorithms.adaptivity import MARGINS, is_adaptive, loss_means, own_estimator, settle
 from occupancy.algorithms.episodic import EpisodicLearner
 from occupancy.algorithms.learner import planned_episodes
-from occupancy.algorithms.loss_means import LossMeans, own_estimator, practical_widths
 from occupancy.algorithms.optimistic.q_adaptive import AdaptiveQCore, OneAtATime
 from occupancy.algorithms.optimistic.q_fixed import FixedQCore, has_own_width
 from occupancy.errors import flag, one_of
@@ -18,7 +17,7 @@ from occupancy.mdp.layout import Layout, just_layout
 
 def _presets(estimator: MeanEstimator, horizon: int, adaptive: bool) -> dict[str, dict[str, Any]]:
     if adaptive:
-        practical = practical_widths(estimator) | {"bonus_scale": 0.5}
+        practical = MARGINS | {"bonus_scale": 0.5}
     else:
         practical = {
             # Without a robust estimator's width, this bonus alone has to cover the noise.
@@ -90,9 +89,7 @@ class QLearning(EpisodicLearner):
         planned_episodes(episodes, "practical")
         if own.size > 1 and own.softens_as_it_estimates:
             own = OneAtATime(own)
-        sharing = shares_layers(layout, chosen)
-        means = LossMeans(layout, sharing, loss_range, own, delta, chosen["log_scale"], chosen["width_scale"])
-        self.core = AdaptiveQCore(layout, means, chosen)
+        self.core = AdaptiveQCore(layout, loss_means(layout, chosen, own), chosen)
 
     @property
     def Q(self) -> Table:

@@ -7,8 +7,7 @@ import math
 
 import numpy as np
 
-from occupancy.algorithms.adaptivity import settle, shares_layers
-from occupancy.algorithms.loss_means import LossMeans, own_estimator, practical_widths
+from occupancy.algorithms.adaptivity import MARGINS, loss_means, own_estimator, settle
 from occupancy.algorithms.model_based.adaptive_beliefs import AdaptiveBeliefs, be_optimistic, leak_value, least_of
 from occupancy.algorithms.model_based.beliefs import first_row, layer_pairs
 from occupancy.algorithms.model_based.epochs import EpisodicPlanner, EpisodicPlannerCore
@@ -75,11 +74,10 @@ class UCBVI(EpisodicPlanner):
     ) -> None:
         self.layout, own = just_layout(layout), own_estimator(estimator)
         common = {"loss_range": loss_range, "delta": delta, "estimator": estimator, "preset": preset}
-        practical = practical_widths(own) | {"bonus_scale": 0.7, "growth": 0.2}
+        practical = MARGINS | {"bonus_scale": 0.7, "growth": 0.2}
         given = {"log_scale": log_scale, "width_scale": width_scale, "bonus_scale": bonus_scale, "growth": growth}
         chosen = settle(self, common, {"practical": practical}, share_layers=share_layers, **given)
-        self.name, sharing = own.prefix + self.name, shares_layers(layout, chosen)
-        means = LossMeans(layout, sharing, loss_range, own, delta, chosen["log_scale"], chosen["width_scale"])
-        beliefs = Bonuses(layout, False, means, chosen["growth"])
+        self.name = own.prefix + self.name
+        beliefs = Bonuses(layout, False, loss_means(layout, chosen, own), chosen["growth"])
         beliefs.bonus_scale = real("bonus_scale", chosen["bonus_scale"], least=0)
         self.core = EpisodicPlannerCore(layout, beliefs)

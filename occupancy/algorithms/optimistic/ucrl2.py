@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from occupancy.algorithms.adaptivity import is_adaptive, settle, shares_layers
+from occupancy.algorithms.adaptivity import MARGINS, is_adaptive, loss_means, own_estimator, settle
 from occupancy.algorithms.learner import Learner, checked_range
-from occupancy.algorithms.loss_means import LossMeans, own_estimator, practical_widths
 from occupancy.algorithms.model_based.epochs import (
     ContinuingPlanner,
     ContinuingPlannerCore,
@@ -28,7 +27,7 @@ def _optimism(learner: Learner, layout: Layout, continuing: bool, common: dict[s
     estimator = own_estimator(common["estimator"], None if adaptive else highest - lowest or 1.0)
     practical = {"log_scale": 0.02, "width_scale": estimator.practical_scale, "radius_scale": 0.05, "growth": 0.2}
     if adaptive:
-        practical |= practical_widths(estimator) | {"radius_scale": 0.8}
+        practical |= MARGINS | {"radius_scale": 0.8}
     settings = settle(learner, common, {"practical": practical, "paper": dict.fromkeys(practical, 1.0)}, **given)
     learner.name = estimator.prefix + learner.name
     changes = whole("changes", common.get("changes", 0), least=0)
@@ -36,8 +35,7 @@ def _optimism(learner: Learner, layout: Layout, continuing: bool, common: dict[s
     log_scale, width_scale = (real(name, settings[name], above=0) for name in ("log_scale", "width_scale"))
     beliefs: Boxes | Balls
     if adaptive:
-        sharing = shares_layers(layout, settings)
-        means = LossMeans(layout, sharing, settings["loss_range"], estimator, delta, log_scale, width_scale)
+        means = loss_means(layout, settings | {"delta": delta}, estimator)
         beliefs = Boxes(layout, continuing, means, settings["growth"])
     else:
         estimator.require_scale()
@@ -54,7 +52,7 @@ class UCRL2(ContinuingPlanner):
 
     It is UCRL2 by default, Heavy-UCRL2 with `estimator=TruncatedMean(p)` and p-Heavy-UCRL2 with `PRobustMean(p)`.
     If `adaptive`, it learns the losses' range and noise, and its sets follow each row's variance. `log_scale`
-    multiplies the logarithm in the widths, `width_scale` the estimator's width, and `radius_scale` the
+    multiplies the logarithm in the widths, `width_scale` the means' widths, and `radius_scale` the
     transitions'. An epoch ends when a pair's visits have grown by the share `growth`. In `preset="paper"` all four
     are 1, and it is not adaptive. If the MDP may change `changes` times, it restarts as in Theorem 3.
     """

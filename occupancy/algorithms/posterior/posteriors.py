@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from occupancy.algorithms.loss_means import is_informative, missed_dips, records_in_use, standard
+from occupancy.algorithms.exploration import floor_depth
 from occupancy.algorithms.model_based.adaptive_beliefs import (
     AdaptiveBeliefs,
     leak_value,
@@ -14,7 +14,8 @@ from occupancy.algorithms.model_based.adaptive_beliefs import (
 )
 from occupancy.algorithms.model_based.beliefs import FixedBeliefs, first_row, layer_pairs
 from occupancy.algorithms.state import State, plain
-from occupancy.estimators.running import COUNT, ESTIMATE, SQUARES
+from occupancy.estimators.loss_means import least_mean, low_mean, records_in_use, standard
+from occupancy.estimators.records import COUNT
 from occupancy.jit import Links, Vector, inline, kernel, virtual
 from occupancy.jit.stream import Stream, log_gamma_draw, normal, restart, uniform
 from occupancy.planning.row_sets import RowSets, least_expectations
@@ -23,16 +24,6 @@ from occupancy.planning.value_iteration import choose_actions
 # Without a horizon, a sampled model may fall into closed classes, and then has no one gain. So each step
 # leads to the best state with this probability.
 _TELEPORT = 1e-4
-
-
-@inline
-def _draw_mean(stream: Stream, gamma: float, n: float, surprise: float, squares: float, prior_scale: float) -> float:
-    """A mean's distance from the prior's, after n losses whose own is `surprise`, given a Gamma(1 + n / 2) draw.
-
-    The prior has the weight of one sample for the mean, and of two for the variance.
-    """
-    rate = prior_scale**2 + (squares + surprise**2 * n / (n + 1)) / 2
-    return surprise * n / (n + 1) + normal(stream) * math.sqrt(rate / gamma / (n + 1))
 
 
 class DensePosterior(FixedBeliefs):
@@ -61,8 +52,10 @@ class DensePosterior(FixedBeliefs):
         self.tolerance = self.loss_span / np.sqrt(t)
         for pair in range(self.loss.size):
             n, surprise = int(self.visits.flat[pair]), self.summaries[pair, 0] - self.prior_mean
+            # The prior has the weight of one sample for the mean, and of two for the variance.
             gamma = math.exp(log_gamma_draw(self.stream, 1 + n / 2))
-            drawn = _draw_mean(self.stream, gamma, n, surprise, self.summaries[pair, 1], self.prior_scale)
+            rate = self.prior_scale**2 + (self.summaries[pair, 1] + surprise**2 * n / (n + 1)) / 2
+            drawn = surprise * n / (n + 1) + normal(self.stream) * math.sqrt(rate / gamma / (n + 1))
             self.loss.flat[pair] = self.prior_mean + drawn
         for table in range(len(self.sets.first_row) - 1):
             for within in range(layer_pairs(self, table)):
@@ -98,14 +91,14 @@ def _draw_whole_row(posterior: DensePosterior, table: int, within: int) -> None:
 class SparsePosterior(AdaptiveBeliefs):
     """Draws only the successors that a row has seen. The prior's share, `leak`, goes whole to one random state.
 
-    Each entry so has the Dirichlet's mean and a little more than its variance,
-    and a draw costs no more than the counts do.
+    A mean is drawn from a normal law, whose central 68% lie between the low mean and the lowest plausible one.
+    Each entry of a row has the Dirichlet's mean and a little more than its variance, and costs no more than its count.
     """
 
     stream: Stream
     concentration: float
     prior_mean: float  # in the losses' units, or NaN for the floor
-    prior_scale: float  # in the losses' units, or 0 for half the spread of the means
+    prior_scale: float  # in the losses' units, or 0 for half a standard unit
     drawn: Vector  # beside the counts' pool
     leads_to: Links
 
@@ -123,19 +116,15 @@ class SparsePosterior(AdaptiveBeliefs):
         means = self.means
         restart(self.stream, self.epochs)
         take_stock(self, t)
-        prior_mean = 0.0 if math.isnan(self.prior_mean) else standard(means, self.prior_mean)
+        floor, (first, end) = -floor_depth(means), records_in_use(means)
+        prior_mean = floor if math.isnan(self.prior_mean) else standard(means, self.prior_mean)
         prior_scale = self.prior_scale / means.unit if self.prior_scale else 0.5
-        first, end = records_in_use(means)
         for index in range(first, end):
             record = means.records[index]
-            n, squares = record[COUNT], record[SQUARES] / means.unit**2
-            surprise = standard(means, record[ESTIMATE]) - prior_mean if is_informative(means, index) else 0.0
-            centre = surprise * n / (n + 1)
-            gamma = _gamma_draw(self.stream, 1 + n / 2)
-            deviation = _draw_mean(self.stream, gamma, n, surprise, squares, prior_scale) - centre
-            centre += prior_mean
-            centre -= min(missed_dips(means) / (n + 1), max(centre, 0.0))
-            self.believed[index] = centre + means.width_scale * deviation
+            n, low, least = record[COUNT], low_mean(means, record), least_mean(means, record)
+            centre = (n * ((low + least) / 2) + prior_mean) / (n + 1)
+            deviation = (low - least) / 2 * (n > 0) + prior_scale / (n + 1)
+            self.believed[index] = centre - floor + deviation * normal(self.stream)
         if len(self.drawn) < self.counts.used:
             self.reserve(len(self.counts.count))
         for table in range(1 if self.is_continuing or self.shares_layers else len(self.offsets) - 2):

@@ -5,9 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from occupancy.algorithms.adaptivity import is_adaptive, settle, shares_layers
+from occupancy.algorithms.adaptivity import is_adaptive, loss_means, settle
 from occupancy.algorithms.learner import Learner, unit_scale
-from occupancy.algorithms.loss_means import LOG_SCALE, LossMeans
 from occupancy.algorithms.model_based.beliefs import table_shapes
 from occupancy.algorithms.model_based.epochs import (
     ContinuingPlanner,
@@ -17,7 +16,6 @@ from occupancy.algorithms.model_based.epochs import (
 )
 from occupancy.algorithms.posterior.posteriors import DensePosterior, SparsePosterior
 from occupancy.errors import real
-from occupancy.estimators.means import EmpiricalMean
 from occupancy.estimators.summaries import check_numbers
 from occupancy.jit.stream import Stream
 from occupancy.mdp.layout import Layout, just_layout
@@ -62,9 +60,7 @@ def _dense_posterior(layout: Layout, continuing: bool, settings: dict[str, Any])
 
 
 def _sparse_posterior(layout: Layout, continuing: bool, settings: dict[str, Any]) -> SparsePosterior:
-    sharing = shares_layers(layout, settings)
-    means = LossMeans(layout, sharing, settings["loss_range"], EmpiricalMean(), 1, LOG_SCALE, settings["width_scale"])
-    posterior = SparsePosterior(layout, continuing, means, settings["growth"])
+    posterior = SparsePosterior(layout, continuing, loss_means(layout, settings), settings["growth"])
     posterior.drawn, posterior.leads_to = np.zeros(0), np.zeros(len(posterior.leak), np.uint32)
     return posterior
 
