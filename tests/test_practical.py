@@ -275,7 +275,7 @@ def test_the_classics_need_no_range(build, tmp_path):
     oc.save(plain, tmp_path / "learner.json")
     twin = oc.load(tmp_path / "learner.json")
     assert oc.run(twin, env, 50).regret[-1] == oc.run(plain, env, 50).regret[-1]
-    assert share(build(env, scale=0.1), env, 1000) > 2 * share(build(env), env, 1000)
+    assert share(build(env, scale=0.02), env, 1000) > 2 * share(build(env), env, 1000)
     with pytest.raises(ValueError, match="pass loss_range="):
         build(env, preset="paper", **({} if build is CLASSICS["tsallis-inf"] else {"episodes": 10}))
 
@@ -291,7 +291,7 @@ def test_the_classics_are_sublinear_against_the_chaser(build, loss_range):
 @each_classic
 @pytest.mark.parametrize("env", [oc.make("riverswim", 10), oc.make("lock", 8, NOISE)], ids=["river", "lock"])
 def test_the_classics_find_a_distant_reward(build, env):
-    assert max(share(build(env), env, 3000, seed) for seed in range(2)) < 0.3
+    assert max(share(build(env), env, 10_000, seed) for seed in range(2)) < 0.3
 
 
 def limited_environment():

@@ -14,7 +14,7 @@ _OWED, _PRIZE = 2.0, 0.5
 _OWED_BY_LAYER = 0.02
 
 
-@inline
+@kernel
 def floor_depth(means: LossMeans) -> float:
     """How far the floor lies below the lowest mean. A range that was told has its own."""
     return 0.0 if means.is_told_range else _FLOOR

@@ -67,9 +67,13 @@ def decode_result(fields: Fields) -> Result:
     times = indices("times", record["times"], (-1,), Fields("the result", {}))
     if not len(times) or (np.diff(times, prepend=record["start"]) <= 0).any():
         raise ValueError("times must increase, from after the start")
-    names = ("regret",) if record["violation"] is None else ("regret", "violation")
-    curves = {name: finite(name, record[name], times.shape) for name in names}
-    curves["uniform_regret"] = shaped("uniform_regret", record["uniform_regret"], times.shape)  # it may be undefined
+    curves = {"uniform_regret": shaped("uniform_regret", record["uniform_regret"], times.shape)}
+    is_known = {
+        "uniform_regret": not np.isnan(curves["uniform_regret"]).all(),
+        "violation": record["violation"] is not None,
+    }
+    for name in ("regret", *filter(is_known.get, is_known)):
+        curves[name] = finite(name, record[name], times.shape)
     counters = {name: _number(f"diagnostics[{name!r}]", value) for name, value in record["diagnostics"].items()}
     record.update(curves, times=times, diagnostics=counters)
     return Result(**record)
