@@ -6,7 +6,7 @@ import subprocess
 import sys
 import tempfile
 
-from timing import main, median_seconds, seconds, table
+from timing import main, median_seconds, seconds, table, timed
 
 # isort: split
 import gymnasium
@@ -44,7 +44,7 @@ def play(learner, env, episodes):
 def clarabel_seconds(problem, repeats=3):
     """Its solve alone: formulating the program and setting Clarabel up are off the clock."""
     program = formulate(problem)
-    return statistics.median(seconds(clarabel_solver(program, max_threads=1).solve) for _ in range(repeats))
+    return statistics.median(timed(clarabel_solver(program, max_threads=1).solve)[0] for _ in range(repeats))
 
 
 @numba.njit(fastmath=True)
@@ -78,13 +78,15 @@ def episodes():
     def row(size):
         env, times = standard(size), []
         learner = om(env)
+        play(om(env), env, 10)
         for _ in range(10):
-            ours, peer, problems = play(learner, env, EPISODES // 10 - 6), NumpyNewton(learner.problem), []
+            ours = timed(play, learner, env, EPISODES // 10 - 6)[0] / (EPISODES // 10 - 6)
+            peer, problems = NumpyNewton(learner.problem), []
             for _ in range(6):
                 problems.append(learner.problem)
                 play(learner, env, 1)
-            numpy_seconds = np.mean([seconds(lambda p=problem, peer=peer: peer(p)) for problem in problems][1:])
-            times.append((1 / ours.speed, clarabel_seconds(problems[0], 1 if size[0] > 10 else 5), numpy_seconds))
+            numpy_seconds = np.mean([timed(peer, problem)[0] for problem in problems][1:])
+            times.append((ours, clarabel_seconds(problems[0], 1 if size[0] > 10 else 5), numpy_seconds))
         assert oc.certify(learner.problem, learner.x, 1e-9).ok
         ours, clarabel, numpy = np.mean(times, axis=0)
         steps = learner.diagnostics()["newton_steps"] / EPISODES
@@ -121,7 +123,7 @@ def early():
         play(om(env), env, 300)
         learner = om(env)
         for _ in range(3):
-            ours += seconds(lambda: play(learner, env, 100)) / 300
+            ours += timed(play, learner, env, 100)[0] / 300
             clarabel.append(clarabel_seconds(learner.problem, 1))
         return size, 1e6 * ours, 1e3 * np.mean(clarabel), np.mean(clarabel) / ours
 
@@ -137,7 +139,7 @@ def cold():
         problems = [problem_in(make(SEED + index)) for index in range(count + 1)]
         oc.solve(problem_in(oc.make("random", 3, width=100, actions=1, successors=1)))
         oc.solve(problem_in(oc.make("random", 2, width=2)))
-        first, *others = (seconds(lambda p=problem: oc.solve(p)) for problem in problems)
+        first, *others = (timed(oc.solve, problem)[0] for problem in problems)
         assert oc.certify(problems[0], oc.solve(problems[0]), 1e-9).ok
         ours, clarabel = statistics.median(others), clarabel_seconds(problems[0], min(count, 9) // 3)
         return name, 1e3 * ours, 1e3 * first, 1e3 * clarabel, clarabel / ours

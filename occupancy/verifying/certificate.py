@@ -114,8 +114,12 @@ def _largest(errors: Any) -> float:
 
 def _distances(x: Table, q: Vector | None, best: Refinement) -> list[Any]:
     """Those of x, and of q if the problem has one q."""
-    has_q = q is not None and best.point.problem.is_on_transitions
-    return [relative(x, best.x), relative(q, best.q)] if has_q else [relative(x, best.x)]
+    point, errors = best.point, relative(x, best.x)
+    if len(point.empty_states):
+        # Under Tsallis(2), states whose masses underflow move a heavier one by the root of the masses' ratio.
+        unseen = np.where(point.masses > NEGLIGIBLE, np.sqrt(NEGLIGIBLE / point.masses), 0.0)
+        errors = np.maximum(errors - unseen[:, None], 0)
+    return [errors, relative(q, best.q)] if q is not None and point.problem.is_on_transitions else [errors]
 
 
 def _beyond_rounding(problem: Problem, errors: list[Any], best: Refinement) -> tuple[list[Any], float]:
@@ -136,7 +140,7 @@ def _from_other_starts(best: Refinement, x: Table, q: Vector | None, tol: float)
     problem, polytope = best.point.problem, best.point.polytope
 
     def distance(each: Refinement) -> float:
-        return each.uncertainty + max(_largest(each.errors), _largest(relative(x, each.x)))
+        return each.uncertainty + max(_largest(each.errors), _largest(_distances(x, None, each)[0]))
 
     if distance(best) > tol and best.uncertainty > tol / 10 and best.point.temperature.any():
         best = min(best, refine(problem, x, q, damping=HEAVY_DAMPING), key=distance)

@@ -11,6 +11,8 @@ from occupancy.verifying.optimality.rows import Rows
 
 # Below this a float loses digits, and counts as 0.
 LEAST_POSITIVE = 1e-307
+# Below this mass a state may feel those whose masses underflow.
+LIGHT = 1e-280
 # PolicyEntropy has no curvature along a state's mass, so Newton's matrix gets some, which changes no fixed point. The
 # lighter amount converges over longer horizons, and the heavier one magnifies rounding less.
 LIGHT_DAMPING, HEAVY_DAMPING = 1e-9, 1e-7

@@ -8,7 +8,7 @@ from occupancy.jit import Table, Vector, kernel
 from occupancy.polytope.problem import Problem
 from occupancy.verifying.optimality.derivatives import NEGLIGIBLE
 from occupancy.verifying.optimality.linear import Undecided
-from occupancy.verifying.optimality.point import LEAST_POSITIVE, LIGHT_DAMPING, Point, largest_visible
+from occupancy.verifying.optimality.point import LEAST_POSITIVE, LIGHT, LIGHT_DAMPING, Point, largest_visible
 from occupancy.verifying.optimality.proximal import ACCURACY, first_rows, move_rows, solve_with_rows
 from occupancy.verifying.optimality.step import Linearisation
 from occupancy.verifying.optimality.zero_mass import detached_classes, dual_violations, fit_empty_states, fit_in_turn
@@ -24,8 +24,6 @@ _SMALL, _SETTLED = 1e-3, 1e-9
 _ALL_WRONG = 0.99
 # The scale of the rows' first proximal steps. From a claimed q they can be long.
 _FROM_X, _FROM_Q = 3.0, 1e3
-# Those steps may leave this much on an empty state that is tied with others, if the objective is linear in its mass.
-_FROM_A_TIE = 1e-280
 
 
 class Refinement(NamedTuple):
@@ -75,7 +73,8 @@ def refine(problem: Problem, x: Table, q: Any, perturbation: int = 0, damping: f
     except (Undecided, np.linalg.LinAlgError):
         uncertainties, errors = (np.inf, np.inf), np.zeros(x.shape)
     if len(point.empty_states):
-        least = np.where(point.mass_bend > 0, NEGLIGIBLE, NEGLIGIBLE if polytope.is_known else _FROM_A_TIE)
+        # Proximal steps leave a trace on an empty state that ties with others, if its mass has no curvature.
+        least = np.where((point.mass_bend > 0) | polytope.is_known, NEGLIGIBLE, LIGHT)
         is_fed = ~(point.imbalances() <= least) & ~point.has_mass
         errors[polytope.support & is_fed[:, None]] = 1.0
     return Refinement(point, *uncertainties, errors)

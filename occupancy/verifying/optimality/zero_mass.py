@@ -8,7 +8,7 @@ from scipy import sparse
 from occupancy.jit import Indices, Table, Vector
 from occupancy.jit.direct import call_unchecked
 from occupancy.verifying.optimality.linear import Undecided, fills_in, in_thread, iterate
-from occupancy.verifying.optimality.point import Point
+from occupancy.verifying.optimality.point import LIGHT, Point
 from occupancy.verifying.optimality.residuals import add_scaled
 from occupancy.verifying.optimality.rows import respond_all
 from occupancy.verifying.optimality.sweeps import best_policies, fit_to_heaviest, sweep
@@ -55,30 +55,37 @@ def detached_classes(point: Point) -> Indices:
     return np.where(point.has_mass & ~np.isin(labels, labels[is_main]), firsts[labels], -1)
 
 
-def _iterate_policies(point: Point, heads: Indices, from_above: bool = False) -> None:
+def _iterate_policies(point: Point, heads: Indices, afresh: bool = False) -> None:
     """Raise the empty states' values, and each detached class's together, as far as their pairs without mass allow.
 
-    A loop that is tied with the optimum would stay at any lower value, so it has to come `from_above`.
+    `afresh` starts from above, since a loop that is tied with the optimum would stay at any lower value. It also
+    evaluates the lightest states anew, whose values Newton's method fits only as far as they show in x.
     """
     (size, n_actions), rows, local = point.table.shape, point.rows, point.local
+    light = np.flatnonzero(point.has_mass & (point.masses < LIGHT) & (heads < 0) & afresh)
     owners = np.where(point.polytope.reachable & ~point.has_mass, np.arange(size), heads)
     exits = point.zero_pairs[heads[point.zero_pairs // n_actions] >= 0]
-    free = np.union1d(point.empty_states, heads[exits // n_actions])
+    owners[light], free = light, np.union1d(np.append(point.empty_states, light), heads[exits // n_actions])
     unknown = np.where(np.isin(owners, free), np.searchsorted(free, owners), len(free))  # the last stands for none
     of_exits, dearest = (local.bend + local.temperatures).ravel()[exits], point.gradient[0, point.zero_pairs].max()
     top = rows.values[0].max(where=point.has_mass, initial=0) + size * max(dearest, 0)
-    if from_above:
+    if afresh:
         rows.values[0, point.empty_states] = top
     sources, targets = unknown[rows.state[point.pair]], unknown[point.successor]
     for _ in range(_MOST_POLICIES):
         (policy, best), margins = _best(point), point.mass_bend.copy()
+        if len(light):
+            policy[light], margins[light] = point.policy[light], 0.0
+            best[light] = (point.reduced(point.positive_pairs).reshape(policy.shape) * policy).sum(axis=1)[light]
         reduced = point.reduced(exits)[exits]
         order = np.argsort(reduced - of_exits)
         taken, at = np.unique(heads[exits[order] // n_actions], return_index=True)
         best[taken], margins[taken], policy.flat[exits[order[at]]] = reduced[order[at]], of_exits[order[at]], 1.0
         margins += _LEAK * np.maximum(rows.values[0] - top, 0)
         errors = (best - margins)[free]
-        if not (np.abs(errors) > (_OF_TEMPERATURE * point.temperature + _OF_MARGIN * margins)[free]).any():
+        if not (
+            np.abs(errors) > (_OF_TEMPERATURE * point.temperature + _OF_MARGIN * (margins + point.mass_bend))[free]
+        ).any():
             return
         flows = rows.discount * rows.p * policy.ravel()[point.pair] * (sources != targets)
         moves = sparse.csr_array((flows, (sources, targets)), (len(free) + 1,) * 2)[:-1]
@@ -117,8 +124,8 @@ def dual_violations(point: Point) -> Table:
     if ((heads := detached_classes(point)) >= 0).any():
         _iterate_policies(point, heads)
     violations = _violations(point)
-    if point.polytope.kind in ("goal", "long-run") and len(point.empty_states) and violations.max() > _OF_TEMPERATURE:
-        _iterate_policies(point, heads, from_above=True)
+    if not point.polytope.is_layered and len(point.empty_states) and violations.max() > _OF_TEMPERATURE:
+        _iterate_policies(point, heads, afresh=True)
         return min(violations, _violations(point), key=np.max)
     return violations
 
