@@ -171,7 +171,7 @@ CALLS = {
     "FTRL": (lambda p, loss, policy: oc.FTRL(p, oc.Shannon(), 0.1).x, "a layered polytope or a goal"),
     **{
         kind.__name__: (lambda p, loss, policy, kind=kind: kind(p).x, "expected a LayeredMDP")
-        for kind in (oc.HTFTRLOM,)
+        for kind in (oc.HTFTRLOM, oc.OREPS, oc.TsallisINF)
     },
 }
 

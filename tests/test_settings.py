@@ -236,7 +236,7 @@ def test_ftrl_until_a_goal_minimises_the_sum_of_its_estimates(information, tmp_p
 
 
 @pytest.mark.parametrize("confidence", ["box", "l1"])
-def test_ftrl_keeps_budgets_over_a_learned_set_and_offers_its_q(confidence, tmp_path):
+def test_ftrl_keeps_budgets_over_a_learned_set(confidence, tmp_path):
     env = ENV.subject_to(COSTS, BUDGETS)
     options = {"confidence": confidence, "log_scale": 0.05, "costs": COSTS, "budgets": BUDGETS}
     learner = oc.FTRL(ENV.mdp.layout, oc.OnTransitions(oc.Shannon()), 0.5, mirror=True, **options)
@@ -245,6 +245,14 @@ def test_ftrl_keeps_budgets_over_a_learned_set_and_offers_its_q(confidence, tmp_
     assert (np.tensordot(COSTS, learner.x) - BUDGETS).max() == pytest.approx(0, abs=1e-9)
     oc.save(learner, tmp_path / "learner.npz")
     assert oc.run(oc.load(tmp_path / "learner.npz"), env, 9).regret[-1] == oc.run(learner, env, 9).regret[-1]
+
+
+@pytest.mark.parametrize("confidence", ["box", "l1"])
+def test_a_learners_solution_has_the_q_that_its_certificate_needs(confidence):
+    learner = oc.FTRL(ENV.mdp.layout, oc.OnTransitions(oc.Shannon()), 0.5, confidence=confidence, log_scale=0.05)
+    oc.run(learner, ENV, 60)
+    assert np.array_equal(learner.solution.x, learner.x)
+    assert oc.certify(learner.problem, learner.solution)
 
 
 def test_a_learner_that_was_told_the_first_model_pays_in_the_true_one():
