@@ -5,6 +5,7 @@ import sys
 
 import numpy as np
 import pytest
+from scipy import sparse
 from scipy.optimize import linprog
 from support import NOISE, dense_tables, random_model, step_through
 
@@ -282,6 +283,16 @@ def test_a_policy_that_does_not_arrive_is_an_error():
     result = oc.run(Fixed(np.eye(2)[[1] * 900]), river_to_its_end(900), 2)
     assert result.regret[-1] == pytest.approx(0, abs=1e-8)
     assert np.isnan(result.uniform_regret[-1])
+
+
+@pytest.mark.parametrize(("leaving", "message"), [(0, "may never reach"), (1e-30, "steps or more")])
+def test_a_policy_that_does_not_arrive_is_an_error_in_a_model_too_large_to_factorise(leaving, message):
+    successors = np.random.default_rng(0).integers(4999, size=(5000, 2, 4))
+    successors[:, 1] = 4999
+    moves = sparse.coo_array((np.full(40_000, 0.25), (np.arange(10_000).repeat(4), successors.ravel())))
+    env = oc.Environment(oc.StationaryMDP(moves), np.ones((5000, 2)), goal=[4999])
+    with pytest.raises(ValueError, match=message):
+        env.simulator().play(np.tile([1, leaving], (5000, 1)))
 
 
 def test_tsallis_needs_a_bound_on_the_steps_where_a_policy_can_loop():

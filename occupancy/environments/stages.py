@@ -7,11 +7,13 @@ import numpy as np
 from occupancy.environments.noise import Noise
 from occupancy.environments.outcomes import NO_OUTCOMES, Outcomes
 from occupancy.environments.regimes import MAX_EPISODE_STEPS, Adversary, Stochastic
+from occupancy.errors import SolverError
 from occupancy.jit import Const, Flags, Struct, Table, Vector, kernel, virtual
 from occupancy.mdp.dynamics import Dynamics, Walk, best_value, walk_policy
 from occupancy.planning.plan import plan
 from occupancy.planning.stationary.choices import LONGEST_TIME
 from occupancy.planning.stationary.plans import require_arrival
+from occupancy.planning.stationary.systems import Effort
 from occupancy.planning.stationary.visits import total_visits, under_policy
 from occupancy.planning.within_budgets import BudgetedPlanner
 
@@ -98,7 +100,8 @@ class GoalStage(Stage):
 
     def _prepare(self, env: Any) -> None:
         self.polytope = polytope = env.polytope
-        self.is_goal, self.base_cost, self.policy = polytope.goal, env.mean_loss, np.zeros(0)
+        self.is_goal, self.base_cost = polytope.goal, env.mean_loss
+        self.policy = self.x = np.zeros((0, 0))  # the last policy, and its visits
         if self.is_stochastic:  # otherwise the advantages' rounding could make a loop that costs nothing look negative
             best, self.base_cost = plan(polytope.unconstrained, env.mean_loss), np.zeros(polytope.shape)
             np.subtract(best.action_values, best.state_values[:, None], out=self.base_cost, where=polytope.support)
@@ -107,16 +110,23 @@ class GoalStage(Stage):
         self.uniform_x = x if x.sum() < LONGEST_TIME else np.full(x.shape, np.nan)
 
     def _visits(self, policy: Table) -> Table:
-        if not np.array_equal(policy, self.policy):
-            x = total_visits(self.polytope.mdp, 1.0, self.is_goal, policy)
-            if not x.sum() <= MAX_EPISODE_STEPS:
-                require_arrival(under_policy(self.polytope.mdp, policy, policy)[0], self.is_goal)
-                raise ValueError(
-                    f"the policy takes {x.sum():.3g} steps or more on average to reach the goal; "
-                    f"an episode may have {MAX_EPISODE_STEPS:,}"
-                )
-            self.policy, self.x = policy.copy(), x
-        return self.x
+        if np.array_equal(policy, self.policy):
+            return self.x
+        mdp, goal = self.polytope.mdp, self.is_goal
+        try:
+            x = total_visits(mdp, 1.0, goal, policy, Effort(highest=1))
+        except SolverError:  # before more is spent on it, see with a discount whether the policy takes far too long
+            require_arrival(under_policy(mdp, policy, policy)[0], goal)
+            x = total_visits(mdp, 1 - 0.1 / MAX_EPISODE_STEPS, goal, policy)
+            x = x if x.sum() > MAX_EPISODE_STEPS else total_visits(mdp, 1.0, goal, policy)
+        if not x.sum() <= MAX_EPISODE_STEPS:
+            require_arrival(under_policy(mdp, policy, policy)[0], goal)
+            raise ValueError(
+                f"the policy takes {x.sum():.3g} steps or more on average to reach the goal; "
+                f"an episode may have {MAX_EPISODE_STEPS:,}"
+            )
+        self.policy, self.x = policy.copy(), x
+        return x
 
     def expected(self, policy: Const[Table], cost: Const[Table]) -> float:
         return float(np.vdot(self._visits(policy), cost))

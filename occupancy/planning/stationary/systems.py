@@ -24,9 +24,9 @@ _FACTOR_ERROR, _RESIDUAL = 1e-12, 1e-13
 class Effort:
     """How hard each method tries before the other has its turn. It carries over from one policy to the next."""
 
-    def __init__(self, level: int = 1) -> None:
+    def __init__(self, level: int = 1, highest: int = _MAX_EFFORT) -> None:
         """Level 0 factorises only what hardly fills in. Exact values take several solves, which repay more."""
-        self.level, self.elimination_has_failed = level, False
+        self.level, self.highest, self.elimination_has_failed = level, highest, False
 
 
 class System:
@@ -88,7 +88,7 @@ class System:
         return self.factors.visits(right) if is_transposed else self.factors.solve(right)
 
     def _try_harder(self) -> None:
-        if self.effort.level == _MAX_EFFORT:
+        if self.effort.level == self.effort.highest:
             raise SolverError("a policy's chain is too large to factorise, and mixes too slowly to iterate on")
         self.effort.level += 1
         self._factorise()

@@ -19,10 +19,12 @@ def under_policy(mdp: StationaryMDP, policy: Table, loss: Table) -> tuple[Statio
     return StationaryMDP(to_sparse(_mixed(mdp, policy), mdp.n_states), initial=mdp.initial, ids=ids), means[:, None]
 
 
-def total_visits(mdp: StationaryMDP, discount: float, goal: Flags, policy: Table) -> Table:
+def total_visits(
+    mdp: StationaryMDP, discount: float, goal: Flags, policy: Table, effort: Effort | None = None
+) -> Table:
     """The expected discounted visits before the goal. Where the policy may never stop, they are about 1e200."""
     chain = Chain(_as_choices(_mixed(mdp, policy), discount), np.arange(mdp.n_states), goal)
-    return np.maximum(System(chain, Effort()).visits(mdp.initial * ~goal), 0.0)[:, None] * policy
+    return np.maximum(System(chain, effort or Effort()).visits(mdp.initial * ~goal), 0.0)[:, None] * policy
 
 
 def long_run_visits(mdp: StationaryMDP, policy: Table, initial: Vector | None = None) -> Table:
