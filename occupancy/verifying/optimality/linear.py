@@ -20,9 +20,10 @@ from occupancy.jit.lanes import LANES, fma, load, store
 _MOST_BAND_WORK, _BAND_WORK_PER_PRODUCT = 2e7, 1000
 # Past these a factor is tried only after an iteration has failed. A band within them takes well under a second.
 _MOST_PRODUCTS, _MOST_BAND_ENTRIES = 2e8, 2e7
-# A graph in which so many states are within so many links of one has no small separators, so its factor fills in.
-_FAR_REACH, _FEW_LINKS = 1000, 5
-_MOST_ITERATIONS, _RESIDUAL = 300, 1e-6
+# A graph in which so many states are within so many links of three has no small separators, so its factor fills in.
+_FAR_REACH, _FEW_LINKS = 2500, 8
+# An iteration is restarted after so many steps, and given up unless they leave at most this share of the residual.
+_MOST_ITERATIONS, _PROGRESS, _RESIDUAL = 100, 0.1, 1e-6
 # A pivot that has lost this much of its diagonal holds nothing but rounding.
 _LEAST_PIVOT = 1e-14
 
@@ -196,11 +197,11 @@ def fills_in(links: Any) -> bool:
     size = links.shape[0]
     degrees, reached = np.diff(links.indptr) + np.bincount(links.indices, minlength=size), np.zeros(size)
     is_usual = (degrees > 2) & (degrees < 10 * np.sqrt(size))
-    starts = np.flatnonzero(is_usual)[size // 7 :: size // 3 + 1]
-    reached[starts] = 1.0
+    usual = np.flatnonzero(is_usual)
+    reached[usual[len(usual) // 7 :: len(usual) // 3 + 1]] = 1.0
     for _ in range(_FEW_LINKS):
         reached = ((links @ reached != 0) | (reached @ links != 0)) * is_usual * 1.0
-    return bool(reached.sum() > _FAR_REACH * len(starts))
+    return bool(reached.sum() > _FAR_REACH)
 
 
 def iterate(operator: Callable[[Vector], Vector], source: Vector, guess: Any = None) -> Vector | None:
@@ -211,8 +212,12 @@ def iterate(operator: Callable[[Vector], Vector], source: Vector, guess: Any = N
     if not 0 < size < np.inf:
         return source
     matrix, guess = (each and linalg.LinearOperator(shape, each, dtype=float) for each in (operator, guess))
-    y = linalg.bicgstab(matrix, source / size, rtol=_RESIDUAL, maxiter=_MOST_ITERATIONS, M=guess)[0]
-    return y * size if np.abs(operator(y) - source / size).max() < 1000 * _RESIDUAL else None
+    y, source, error = np.zeros(len(source)), source / size, np.inf
+    while True:
+        y, failure = linalg.bicgstab(matrix, source, y, rtol=_RESIDUAL, maxiter=_MOST_ITERATIONS, M=guess)
+        error, last = np.linalg.norm(operator(y) - source) / np.linalg.norm(source), min(error, 1.0)
+        if not (failure and error < _PROGRESS * last):
+            return y * size if error < 10 * _RESIDUAL else None
 
 
 class System:
