@@ -51,6 +51,7 @@ def measure_solver(solver: Any, problems: list[Any], warm: bool, seconds: float)
     deadline = time.perf_counter() + seconds
     for problem in problems:
         samples.append(_attempt(partial(prepare, problem), problem, partial(judge, problem)))
+        deadline += samples[0].setup_seconds * (warm and len(samples) == 1)  # compiling may take all of the time
         if time.perf_counter() > deadline and len(samples) > warm:
             break
     if warm and len(samples) > 1:  # the first solve was cold, and has the set-up

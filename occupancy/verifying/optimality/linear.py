@@ -3,6 +3,7 @@
 The matrix is scaled so that each state's answer is accurate on that state's own scale, however light the state is.
 """
 
+import contextvars
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -179,7 +180,7 @@ def _precondition(matrix: Differences, policy: Vector, inverse_masses: Vector, c
 
 
 def in_thread(function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
-    """Call a library's routine that cannot be interrupted, and wait for it in a way that Ctrl-C ends."""
+    """Call a routine that cannot be interrupted, and wait for it in a way that Ctrl-C ends."""
     future: Future[Any] = Future()
 
     def call() -> None:
@@ -188,7 +189,7 @@ def in_thread(function: Callable[..., Any], *arguments: Any, **options: Any) -> 
         except BaseException as error:
             future.set_exception(error)
 
-    threading.Thread(target=call, daemon=True).start()
+    threading.Thread(target=contextvars.copy_context().run, args=[call], daemon=True).start()
     return future.result()
 
 
@@ -215,7 +216,7 @@ def iterate(operator: Callable[[Vector], Vector], source: Vector, guess: Any = N
     y, source, error = np.zeros(len(source)), source / size, np.inf
     while True:
         y, failure = linalg.bicgstab(matrix, source, y, rtol=_RESIDUAL, maxiter=_MOST_ITERATIONS, M=guess)
-        error, last = np.linalg.norm(operator(y) - source) / np.linalg.norm(source), min(error, 1.0)
+        error, last = float(np.linalg.norm(operator(y) - source) / np.linalg.norm(source)), min(error, 1.0)
         if not (failure and error < _PROGRESS * last):
             return y * size if error < 10 * _RESIDUAL else None
 
@@ -250,7 +251,7 @@ class System:
             found = [iterate(self._operator, source, self._guess) for source in relative]
             if all(each is not None for each in found):
                 return np.array(found) * self.curvature
-            self._factorise(may_decline=False)
+            in_thread(self._factorise, may_decline=False)
         return self.factor(sources * self.scale) * self.scale  # type: ignore[misc]
 
     def _operator(self, y: Vector) -> Vector:
@@ -286,6 +287,8 @@ class System:
             lower, failure = lapack.dpbtrf(band.T, 1, overwrite_ab=1)
             shares = lower[0] ** 2 / diagonal * (not failure)
             self.factor = lambda sources: lapack.dpbtrs(lower, sources.T, 1)[0].T
+        elif self.products > _MOST_PRODUCTS:
+            raise Undecided
         else:
             import qdldl  # type: ignore[import-not-found]
 

@@ -83,9 +83,8 @@ def _iterate_policies(point: Point, heads: Indices, afresh: bool = False) -> Non
         best[taken], margins[taken], policy.flat[exits[order[at]]] = reduced[order[at]], of_exits[order[at]], 1.0
         margins += _LEAK * np.maximum(rows.values[0] - top, 0)
         errors = (best - margins)[free]
-        if not (
-            np.abs(errors) > (_OF_TEMPERATURE * point.temperature + _OF_MARGIN * (margins + point.mass_bend))[free]
-        ).any():
+        allowed = _OF_TEMPERATURE * point.temperature + _OF_MARGIN * np.maximum(margins, point.mass_bend)
+        if not (np.abs(errors) > allowed[free]).any():
             return
         flows = rows.discount * rows.p * policy.ravel()[point.pair] * (sources != targets)
         moves = sparse.csr_array((flows, (sources, targets)), (len(free) + 1,) * 2)[:-1]
