@@ -77,7 +77,7 @@ def _compiled(solver: Any, plugin: str) -> Any:
         source, library = generator.generate(folder + os.sep), os.path.join(folder, "dual.so")
         paths = [f"-I{home}/include", f"-I{home}/include/blasfeo/include", f"-L{home}", f"-Wl,-rpath,{home}"]
         linked = ["-lfatrop", "-lblasfeo"] if plugin == "fatrop" else ["-lipopt"]
-        command = ["gcc", "-O2", "-march=native", "-fPIC", "-shared", source, "-o", library, *paths, *linked, "-lm"]
+        command = ["gcc", "-O1", "-march=native", "-fPIC", "-shared", source, "-o", library, *paths, *linked, "-lm"]
         if (done := subprocess.run(command, capture_output=True, text=True)).returncode:
             raise SolverError(f"gcc failed: {done.stderr}")
         return ca.external(solver.name(), library)
@@ -107,7 +107,7 @@ class Dual:
         for layer, table in reversed(list(enumerate(polytope.mdp.transitions))):
             here, following = (self.states[each] - offsets[each] for each in (layer, layer + 1))
             self.tables.insert(0, table[(here[:, None] * n_actions + np.arange(n_actions)).ravel()][:, following])
-        self.levels = np.full(polytope.shape[0], 1 + np.log(polytope.layout.widths[0] * n_actions))
+        self.levels = levels = np.full(polytope.shape[0], 1 + np.log(polytope.layout.widths[0] * n_actions))
         self.solver = self._build(ca, plugin, compiled, polytope.layout.initial[self.states[0]], n_actions)
         self.slack, self.found = np.zeros(self.solver.nnz_in("p")), np.zeros(self.solver.nnz_out("x"))
         self.buffer, self.call = self.solver.buffer()  # spares the solver Python's conversions
@@ -122,6 +122,8 @@ class Dual:
         }.items():
             self.buffer.set_arg(self.solver.index_in(name), array.data)
         self.buffer.set_res(self.solver.index_out("x"), self.found.data)
+        self(first)  # loading its code is part of the set-up, and nothing of this solve is kept
+        self.levels = levels
 
     def _build(self, ca: Any, plugin: str, compiled: bool, initial: Any, n_actions: int) -> Any:
         widths = [*map(len, self.states), 0]
