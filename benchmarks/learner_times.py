@@ -20,14 +20,11 @@ def environment(name, horizon, options):
 
 def seconds(learner, model, horizon, options, rounds):
     env = environment(model, horizon, options)
-    kind = getattr(oc, (EPISODIC if horizon else CONTINUING)[learner], None)
-    if kind is None:
-        return None
+    kind = getattr(oc, (EPISODIC if horizon else CONTINUING)[learner])
     shape = (env.mdp.layout,) if horizon else env.mdp.layout.shape
-    told = () if hasattr(oc, "UCBVI") else (env.loss_range,)
     for count in (1, rounds):  # the first loads the kernels
         began = time.process_time()
-        oc.run(kind(*shape, *told), env, **{"episodes" if horizon else "steps": count}, progress=False)
+        oc.run(kind(*shape), env, **{"episodes" if horizon else "steps": count}, progress=False)
     return (time.process_time() - began) / rounds
 
 

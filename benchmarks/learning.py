@@ -1,148 +1,141 @@
-"""How the defaults learn, on seeds that they were not tuned on:  python benchmarks/learning.py [PART ...]"""
+"""How the defaults learn, on seeds that they were not tuned on:  python benchmarks/learning.py [PART ...]
+
+It also runs on earlier versions. Run one with --keep FILE, and pass that file as --baseline to get ratios.
+"""
 
 from timing import table, timed
 
 # isort: split
 import json
-import resource
-import time
 from pathlib import Path
-from statistics import geometric_mean, median
+from statistics import geometric_mean
 
 import click
 import numpy as np
-from scoreboard import HELD_OUT, PARETO, TUNED, Case, fixed, from_file, gymnasium_means, random
+from hostile_worlds import world
+from scoreboard import HELD_OUT, PARETO, TUNED, fixed, from_file, gymnasium_means, random
 
 import occupancy as oc
 from occupancy.running.named_learners import build_learner
 
-EPISODES, FIRST_SEED = 20_000, 5000
-FTRL, CLASSICS = ("ht-ftrl-om", "ht-ftrl-uob"), ("tsallis-inf", "o-reps", "uob-reps")
+FIRST_SEED = 7000
+FOR_ANY_REGIME = ("ht-ftrl-om", "ht-ftrl-uob", "tsallis-inf", "o-reps", "uob-reps")
 
 
-def default(name, env, alpha):
-    return build_learner(name, env, EPISODES, {})
-
-
-def told(name, env, alpha):
-    """The fixed schedule with the true alpha and sigma, and nothing learned or shared: version 0.1's default."""
-    tails = {"alpha": alpha, "sigma": env.sigma(alpha), "origin": 0.0, "share_layers": False}
-    if name == "ht-ftrl-om":
-        return oc.HTFTRLOM(env.mdp, **tails)
-    return oc.HTFTRLUOB(env.mdp.layout, **tails, episodes=EPISODES, sparse_counts=False)
+def play(name, env, episodes, seed, **options):
+    return oc.run(build_learner(name, env, episodes, {}), env, episodes, seed, progress=False, **options)
 
 
 class Runs:
-    """Final regrets, kept in a file if one is named, so that a part can be resumed and a baseline is run once."""
+    """The options, and the figures so far, so that a part can be resumed and a baseline is run once."""
 
-    def __init__(self, seeds, seconds, keep, files, others):
-        self.seeds, self.seconds, self.keep, self.others = seeds, seconds, keep, others
+    def __init__(self, learners, seeds, keep, baseline, files):
+        self.learners, self.seeds, self.keep = learners, range(FIRST_SEED, FIRST_SEED + seeds), keep
         self.files = dict(map(from_file, files))
-        self.known = json.loads(keep.read_text()) if keep and keep.exists() else {}
+        self.known, self.baseline = (json.loads(f.read_text()) if f and f.exists() else {} for f in (keep, baseline))
 
-    def regrets(self, title, case, name, build=default, seeds=None):
-        """One for each seed, or for as many as fit into the time allowed, but at least two."""
-        seeds = seeds or self.seeds
-        found, began = self.known.setdefault(f"{title} / {name} / {build.__name__}", []), time.process_time()
-        is_settled = build is told and len(found) >= 2
-        while len(found) < seeds and not is_settled and (len(found) < 2 or time.process_time() - began < self.seconds):
-            env = case.make(seed := FIRST_SEED + len(found))
-            found.append(float(oc.run(build(name, env, case.alpha), env, EPISODES, seed, progress=False).regret[-1]))
-        if self.keep:
-            self.keep.write_text(json.dumps(self.known))
-        return np.array(found[:seeds])
+    def figure(self, key, measure, *arguments):
+        """This version's, and the baseline's or NaN."""
+        if key not in self.known:
+            self.known[key] = float(measure(*arguments))
+            if self.keep:
+                self.keep.write_text(json.dumps(self.known))
+        return self.known[key], self.baseline.get(key, np.nan)
 
 
-def mean_cell(regrets, seeds):
-    return f"{regrets.mean():,.0f}" + (f" [{len(regrets)}]" if len(regrets) < seeds else "")
+def compare(title, runs, cases, figures):
+    """Print each learner's figure in each case, and its ratio to the baseline's where both are positive."""
+    ratios = {name: [] for name in runs.learners}
+
+    def cell(name, case):
+        if (both := figures(name, case, cases[case])) is None:
+            return ""
+        if not (both > 0).all():
+            return f"{both[0]:,.4g}"
+        ratios[name].append(both[0] / both[1])
+        return f"{both[0]:,.4g} ({ratios[name][-1]:.3g})"
+
+    table(title, ("environment", *runs.learners), ((case, *(cell(n, case) for n in runs.learners)) for case in cases))
+    summary = ((name, geometric_mean(each), max(each)) for name, each in ratios.items() if each)
+    table("Over the baseline", ("learner", "geometric mean", "worst"), summary)
 
 
 def scoreboard(runs):
-    """Mean regret, and its ratio to the told learner's. [n] marks fewer seeds. Ratios need positive regrets."""
-    for half, cases in {"Tuned on": TUNED, "Held out": HELD_OUT, "Files": runs.files}.items():
-        rows, ratios = [], {}
-        for title, case in cases.items():
-            row, is_stochastic = [title], isinstance(case.make(0).regime, oc.Stochastic)
-            others = {name: runs.regrets(title, case, name) for name in runs.others if is_stochastic}
-            for name in FTRL:
-                ours, theirs = runs.regrets(title, case, name), runs.regrets(title, case, name, told)
-                for rival, regrets in ({"told": theirs} | others).items():
-                    if min(ours.mean(), regrets.mean()) > 0:
-                        ratios.setdefault((name, rival), []).append(ours.mean() / regrets.mean())
-                ratio = f"{ours.mean() / theirs.mean():.2f}" if min(ours.mean(), theirs.mean()) > 0 else ""
-                row += [mean_cell(ours, runs.seeds), mean_cell(theirs, runs.seeds), ratio]
-            rows.append(row + [mean_cell(others[name], runs.seeds) if others else "" for name in runs.others])
-        if rows:
-            table(half, ("environment", "OM", "told", "ratio", "UOB", "told", "ratio", *runs.others), rows)
-            summary = ((*key, geometric_mean(each), max(each)) for key, each in ratios.items())
-            table(f"{half}: ratios", ("learner", "to", "geometric mean", "worst"), summary)
+    """Mean regret after 20,000 episodes. The learners for stochastic losses play only against those."""
+
+    def regret(name, case, seed):
+        return play(name, case.make(seed), 20_000, seed).regret[-1]
+
+    def figures(name, title, case):
+        if name in FOR_ANY_REGIME or isinstance(case.make(0).regime, oc.Stochastic):
+            return np.mean([runs.figure(f"{title} / {name} / {s}", regret, name, case, s) for s in runs.seeds], axis=0)
+        return None
+
+    compare("Regret", runs, TUNED | HELD_OUT | runs.files, figures)
+
+
+def speed(runs):
+    """Microseconds of processor time an episode at H = 20, over 100,000 episodes, or 10,000 on Taxi."""
+
+    def microseconds(name, env, episodes):
+        play(name, env, 3, 0)  # loads the kernels
+        return 1e6 * timed(play, name, env, episodes, FIRST_SEED)[0] / episodes
+
+    def figures(name, title, case):
+        episodes = 10_000 if title.startswith("Taxi") else 100_000
+        return np.array(runs.figure(f"time / {title} / {name}", microseconds, name, case.make(0), episodes))
+
+    models = ("FrozenLake8x8-v1", "CliffWalking-v1", "Taxi-v4")
+    cases = {name: fixed(2, lambda name=name: gymnasium_means(name)) for name in models}
+    compare("Microseconds an episode", runs, runs.files | cases, figures)
+
+
+def hostile(runs):
+    """Regret after a million episodes as a share of the uniform policy's, in 200 generated worlds."""
+
+    def share(name, env, seed):
+        result = play(name, env, 10**6, seed)
+        return result.regret[-1] / result.uniform_regret[-1]
+
+    def row(name):
+        worlds = ((seed, *world(seed)) for seed in range(FIRST_SEED, FIRST_SEED + 200))
+        worlds = [(seed, env) for seed, env, regime in worlds if name in FOR_ANY_REGIME or regime == "stochastic"]
+        ours, theirs = np.transpose([runs.figure(f"world {s} / {name}", share, name, env, s) for s, env in worlds])
+        before = "" if np.isnan(theirs).any() else int((theirs > 0.5).sum())
+        return name, len(ours), f"{np.median(ours):.1%}", f"{ours.max():.0%}", int((ours > 0.5).sum()), before
+
+    header = ("learner", "worlds", "median", "worst", "above a half", "the baseline's")
+    table("Hostile worlds", header, map(row, runs.learners))
 
 
 def units(runs):
     """Mean regret in other units, over that in the original ones."""
     changes = {"x 1e-6": (1e-6, 0.0), "x 1e6": (1e6, 0.0), "+ 1e6": (1.0, 1e6)}
 
-    def in_units(factor, offset):
-        def make(seed):
-            env = oc.make("random", seed=seed)
-            return oc.Environment(env.mdp, factor * env.mean_loss + offset, oc.Pareto(1.7, 0.2 * factor))
-
-        return Case(make, 1.5)
+    def regret(name, factor, offset):
+        envs = {seed: oc.make("random", seed=seed) for seed in runs.seeds}
+        noise = oc.Pareto(1.7, 0.2 * factor)
+        moved = {seed: oc.Environment(env.mdp, factor * env.mean_loss + offset, noise) for seed, env in envs.items()}
+        return np.mean([play(name, env, 20_000, seed).regret[-1] for seed, env in moved.items()]) / factor
 
     def row(name):
-        plain = runs.regrets("units", in_units(1.0, 0.0), name)
-        moved = (runs.regrets(key, in_units(*change), name) / change[0] for key, change in changes.items())
-        ratios = (each[: len(plain)].mean() / plain[: len(each)].mean() for each in moved)
-        return name, mean_cell(plain, runs.seeds), *(f"{ratio:.3f}" for ratio in ratios)
+        plain = regret(name, 1.0, 0.0)
+        return name, plain, *(f"{regret(name, *change) / plain:.3f}" for change in changes.values())
 
-    table("Other units", ("learner", "mean regret", *changes), map(row, FTRL + CLASSICS))
-
-
-def lock_in(runs):
-    """A seed has locked in if its regret is above both 5 medians and the told learner's mean."""
-
-    def row(title, case, name):
-        ours, theirs = runs.regrets(title, case, name, seeds=100), runs.regrets(title, case, name, told).mean()
-        middle = float(np.median(ours))
-        return title, name, len(ours), middle, ours.max(), theirs, int((ours > max(5 * middle, theirs)).sum())
-
-    rows = (row(title, case, name) for title, case in (TUNED | HELD_OUT).items() for name in FTRL)
-    table("Lock-in", ("environment", "learner", "seeds", "median", "worst", "told, mean", "locked in"), rows)
+    table("Other units", ("learner", "mean regret", *changes), map(row, runs.learners))
 
 
 def chaser(runs):
     """The growth of the mean regret over the last decade of a million episodes."""
 
     def row(name, noise, alpha):
-        curves, began = [], time.process_time()
-        while len(curves) < runs.seeds and (len(curves) < 2 or time.process_time() - began < runs.seconds):
-            env = random((4, 3, 3), noise, alpha, oc.Chaser()).make(seed := FIRST_SEED + len(curves))
-            curves.append(oc.run(default(name, env, alpha), env, 10**6, seed, times=[10**5], progress=False).regret)
-        early, late = np.mean(curves, axis=0)
-        return name, noise, len(curves), early, late, float(np.log10(late / early)), 1 / alpha
+        case = random((4, 3, 3), noise, alpha, oc.Chaser())
+        early, late = np.mean([play(name, case.make(s), 10**6, s, times=[10**5]).regret for s in runs.seeds], axis=0)
+        return name, noise, early, late, float(np.log10(late / early)), 1 / alpha
 
     noises = ((oc.Pareto(1.4, 0.2), 1.2), (PARETO, 1.5), (oc.Gaussian(0.3), 2))
-    cases = [(name, *noise) for name in FTRL for noise in noises] + [(name, PARETO, 1.5) for name in CLASSICS]
-    header = ("learner", "noise", "seeds", "at 1e5", "at 1e6", "exponent", "1 / alpha")
-    table("Against the chaser", header, (row(*case) for case in cases))
-
-
-def final_return(runs):
-    """How far HT-FTRL-OM's policy is from the optimal return, in the worst seed."""
-
-    def row(title, case):
-        env, gaps, began = case.make(0), [], time.process_time()
-        best = oc.plan(env.mdp, env.mean_loss).value
-        while len(gaps) < runs.seeds and (not gaps or time.process_time() - began < runs.seconds):
-            learner, seed, gap = oc.HTFTRLOM(env.mdp), FIRST_SEED + len(gaps), []
-            for episodes in (20_000, 80_000):
-                oc.run(learner, env, episodes, seed, progress=False)
-                gap.append((oc.evaluate(env.mdp, learner.policy(), env.mean_loss) - best) / abs(best))
-            gaps.append(gap)
-        return title, len(gaps), *(f"{gap:.2%}" for gap in np.max(gaps, axis=0))
-
-    cases = {"CliffWalking": HELD_OUT["CliffWalking"]} | runs.files
-    table("The final policy", ("model", "seeds", "after 20,000", "after 100,000"), (row(*c) for c in cases.items()))
+    header = ("learner", "noise", "at 1e5", "at 1e6", "exponent", "1 / alpha")
+    table("Against the chaser", header, (row(name, *noise) for name in runs.learners for noise in noises))
 
 
 def with_binding_budgets(seed):
@@ -162,61 +155,23 @@ def budgets(runs):
     """Regret as a share of the uniform policy's, and the summed violation, after 100,000 episodes."""
 
     def row(name):
-        results, began = [], time.process_time()
-        while len(results) < runs.seeds and (len(results) < 2 or time.process_time() - began < runs.seconds):
-            env = with_binding_budgets(seed := FIRST_SEED + len(results))
-            limits = {"costs": env.polytope.costs, "budgets": env.polytope.budgets}
-            learner = oc.HTFTRLOM(env.polytope) if name == FTRL[0] else oc.HTFTRLUOB(env.mdp.layout, **limits)
-            results.append(oc.run(learner, env, 100_000, seed, progress=False))
+        results = [play(name, with_binding_budgets(seed), 100_000, seed) for seed in runs.seeds]
         shares = [result.regret[-1] / result.uniform_regret[-1] for result in results]
-        violation = max(float(np.max(result.violation[-1])) for result in results)
-        return name, len(results), f"{np.mean(shares):.1%}", f"{max(shares):.1%}", violation
+        return name, f"{np.mean(shares):.1%}", f"{max(shares):.1%}", max(float(r.violation[-1]) for r in results)
 
-    table("Two binding budgets", ("learner", "seeds", "mean", "worst", "worst violation"), map(row, FTRL))
-
-
-def processor_seconds(learner, env, episodes):
-    return timed(oc.run, learner, env, episodes, FIRST_SEED, progress=False)[0]
+    table("Two binding budgets", ("learner", "mean", "worst", "worst violation"), map(row, runs.learners))
 
 
-def cost(runs):
-    """The time of an adaptive episode over that of the fixed schedule, interleaved."""
-    cases = {f"{size}": random(size, PARETO, 1.5) for size in ((4, 3, 3), (5, 8, 4), (10, 20, 4))}
-    cases |= {"RiverSwim": fixed(1.5, lambda: oc.make("riverswim", 20, PARETO)), "FrozenLake": TUNED["FrozenLake"]}
-
-    def ratio(name, case):
-        env = case.make(FIRST_SEED)
-        rounds = ([processor_seconds(f(name, env, case.alpha), env, EPISODES) for f in (default, told)] for _ in "123")
-        return median(adaptive / schedule for adaptive, schedule in rounds)
-
-    rows = ((title, *(ratio(name, case) for name in FTRL)) for title, case in cases.items())
-    table("Adaptive time over fixed", ("model", *FTRL), rows)
-
-
-def taxi(runs):
-    """HT-FTRL-UOB on Taxi at H = 20. Run it alone, since the memory is the whole process's."""
-    env = gymnasium_means("Taxi-v4")
-
-    def row(title, *tails):
-        oc.run(oc.HTFTRLUOB(env.mdp.layout, *tails), env, 5, progress=False)  # loads the kernels
-        learner = oc.HTFTRLUOB(env.mdp.layout, *tails)
-        times = [1e3 * processor_seconds(learner, env, episodes) / episodes for episodes in (20, 980)]
-        return title, *times, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-
-    header = ("rule", "first 20, ms", "next 980, ms", "peak MB")
-    table("An episode on Taxi", header, (row("adaptive"), row("fixed schedule", 2, env.sigma(2))))
-
-
-PARTS = {part.__name__: part for part in (scoreboard, units, lock_in, chaser, final_return, budgets, cost, taxi)}
+PARTS = {part.__name__: part for part in (scoreboard, hostile, units, chaser, budgets, speed)}
 
 
 @click.command()
 @click.argument("parts", nargs=-1, type=click.Choice(list(PARTS)))
-@click.option("--seeds", default=20, show_default=True)
-@click.option("--seconds", default=np.inf, help="Stop a cell's seeds after this much processor time.")
-@click.option("--keep", type=Path, help="A JSON file that keeps regrets between calls.")
+@click.option("--learner", "learners", multiple=True, default=FOR_ANY_REGIME[:2], show_default=True)
+@click.option("--seeds", default=5, show_default=True)
+@click.option("--keep", type=Path, help="A JSON file that keeps the figures between calls.")
+@click.option("--baseline", type=Path, help="Such a file from another version.")
 @click.option("--model", "files", multiple=True, metavar="CSV[:START]", help="A real model to add.")
-@click.option("--learner", "others", multiple=True, default=["psrl"], show_default=True, help="Another column.")
 def main(parts, **options):
     runs = Runs(**options)
     for name in parts or PARTS:

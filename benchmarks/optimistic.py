@@ -1,6 +1,6 @@
 """The optimistic learners' speed, on one thread:  PEER_PYTHON=... python benchmarks/optimistic.py [PART ...]
 
-PEER_PYTHON is an interpreter that has peer-requirements.txt. Only the parts `peers` and `imed_rl` need it.
+PEER_PYTHON is an interpreter that has peer-requirements.txt. Only the part `peers` needs it.
 The part `models` compares with BASELINE_PYTHON, an interpreter that has an earlier version, if that is set.
 """
 
@@ -37,15 +37,6 @@ def peer_speed(name):
     river = oc.make("riverswim")
     model = [river.mdp.transitions.toarray().reshape(6, 2, 6).tolist(), (-river.mean_loss).tolist()]
     return answer(os.environ["PEER_PYTHON"], "peer_learners.py", model, name)
-
-
-def imed_rl():
-    theirs, speeds = (
-        peer_speed("imed-rl"),
-        {name: speed(name, oc.make("riverswim"), 10_000) for name in ("ucrl2", "imed-rl")},
-    )
-    rows = ((name, ours, theirs, ours / theirs) for name, ours in speeds.items())
-    table("Steps a second in 10,000 of RiverSwim-6", ("learner", "ours", "the public IMED-RL", "ratio"), rows)
 
 
 def models():
@@ -154,4 +145,4 @@ def memory():
 
 
 if __name__ == "__main__":
-    main([peers, imed_rl, models, heavy, value_iteration, memory])
+    main([peers, models, heavy, value_iteration, memory])

@@ -27,12 +27,6 @@ def ucrl2():
     return steps_per_second(UCRL2(6, 2, 0.05), 100_000)
 
 
-def imed_rl():
-    from statisticalrl_learners.MDPs_discrete.IMED_RL import IMEDRL
-
-    return steps_per_second(IMEDRL(6, 2), 10_000)
-
-
 def opt_ql():
     from rlberry.agents.optql import OptQLAgent
     from rlberry.envs.finite import FiniteMDP
@@ -43,4 +37,4 @@ def opt_ql():
     return 3000 / (time.process_time() - began)
 
 
-print({"ucrl2": ucrl2, "imed-rl": imed_rl, "optql": opt_ql}[sys.argv[1]]())
+print({"ucrl2": ucrl2, "optql": opt_ql}[sys.argv[1]]())
