@@ -68,8 +68,11 @@ def random_model(rng):
 def world(seed, episodes=10**6):
     """The environment, and the name of its regime. Only the time of a switch depends on `episodes`."""
     rng = np.random.default_rng([seed, 22])
-    mdp, usual = random_model(rng)
-    best = oc.plan(mdp, usual)
+    while True:  # in a near tie, no learner can do much better than the uniform policy
+        mdp, usual = random_model(rng)
+        best = oc.plan(mdp, usual)
+        if oc.evaluate(mdp, mdp.layout.uniform_policy(), usual) > best.value + 0.01:
+            break
     laws = np.array([random_law(rng, is_best) for is_best in best.policy.flat], float)
     name, other, regime = REGIMES[rng.choice(4, p=[0.5, 0.2, 0.15, 0.15])], usual.copy(), None
     abandoned = best.action_values[0].argmax()

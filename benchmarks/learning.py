@@ -98,7 +98,7 @@ def hostile(runs):
         return result.regret[-1] / result.uniform_regret[-1]
 
     def row(name):
-        worlds = ((seed, *world(seed)) for seed in range(FIRST_SEED, FIRST_SEED + 200))
+        worlds = ((seed, *world(seed)) for seed in range(9000, 9200))
         worlds = [(seed, env) for seed, env, regime in worlds if name in FOR_ANY_REGIME or regime == "stochastic"]
         ours, theirs = np.transpose([runs.figure(f"world {s} / {name}", share, name, env, s) for s, env in worlds])
         before = "" if np.isnan(theirs).any() else int((theirs > 0.5).sum())

@@ -55,9 +55,10 @@ class PlainMeans:
         if not self.losses[pair]:
             return self.lowest - self.unit * np.sqrt(t)
         (n, _, error), low, L = self.moments(pair), self.low(pair), self.L
+        D = max(self.deepest[pair], self.depth)
         share = 1 if n == 1 and self.noise else min(L / (2 * n), 1)
-        margin = min(np.sqrt(L) * error / 2, self.limit / n) + self.s * np.sqrt(L / n) / 2
-        return low - margin - L * max(self.deepest[pair], self.depth) / n - share * max(low - self.lowest, 0)
+        margin = min(np.sqrt(L) * error / 2, self.limit * (1 + D / self.unit) / n) + self.s * np.sqrt(L / n) / 2
+        return low - margin - L * D / n - share * max(low - self.lowest, 0)
 
 
 class PlainRule:
@@ -106,7 +107,10 @@ class PlainRule:
                 failed |= self.fails_tests(pair, loss, u)
             means.add(pair, loss)
             moved = self.weight * abs(means.least(pair, t) - self.least[pair]) / means.unit
-            is_due |= moved * np.sqrt(x[pair]) > 0.5 or len(means.losses[pair]) > 2 * self.counted[pair]
+            is_due |= (
+                moved * np.sqrt(u if self.is_weighted else x[pair]) > 0.5
+                or len(means.losses[pair]) > 2 * self.counted[pair]
+            )
         has_doubled, waited = t & (t - 1) == 0, t - self.solved_at
         if failed.any() or has_doubled:
             self.terms = {}

@@ -234,10 +234,11 @@ def least_mean(means: LossMeans, record: Const[Vector]) -> float:
     """The lowest plausible mean of a record, in standard units."""
     n, error, log = max(record[COUNT], 1.0), standard_error(record), means.width_scale * means.confidence
     low = record[ESTIMATE] - error - means.lowest if record[COUNT] else 0.0
+    dip = max(record[DEEPEST], means.depth)
     # The pair may have been unlucky in its own noise. The limit bounds what one outlier can cost.
-    margin = min(_WEIGHT * math.sqrt(log) * error, means.limit / n)
+    margin = min(_WEIGHT * math.sqrt(log) * error, means.limit * (1 + dip / means.unit) / n)
     # It may have tails that only other pairs have shown, and may have missed its share of the dips.
-    margin += _WEIGHT * means.deviation * math.sqrt(log / n) + log * max(record[DEEPEST], means.depth) / n
+    margin += _WEIGHT * means.deviation * math.sqrt(log / n) + log * dip / n
     # A few of its losses may be as low as the lowest mean. Where there is noise, a single loss may be any outlier.
     margin += max(low, 0.0) * (1.0 if n < 2 and means.noise and log else min(_WEIGHT * log / n, 1.0))
     if means.own_width and record[COUNT]:

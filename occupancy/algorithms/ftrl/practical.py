@@ -165,7 +165,10 @@ class PracticalCore(FollowingCore):
                     is_biased |= shows_bias(self.tests[means.n_pairs], record, shortfall, self.explorer.flat[pair] / u)
             add_loss(means, pair, within, loss)
             moved = self.weight * (_least(self, record, t) - self.least[index])
-            is_due |= moved * moved * self.x.flat[pair] > _MOVE**2 or record[COUNT] > 2 * record[ESTIMATED_AT]
+            is_due |= (
+                moved * moved * (u if self.is_weighted else self.x.flat[pair]) > _MOVE**2
+                or record[COUNT] > 2 * record[ESTIMATED_AT]
+            )
         self.clock = t
         if has_changed or is_biased or t & (t - 1) == 0:
             _end_window(self, has_changed, is_biased)
@@ -207,7 +210,7 @@ def _end_window(core: PracticalCore, has_changed: bool, is_biased: bool) -> None
     core.tests[:] = 0.0
     if has_changed or is_biased:
         core.changes += 1
-        core.changes_often = is_biased or core.changes > math.log(core.episodes + 1)
+        core.changes_often = is_biased or core.is_weighted or core.changes > math.log(core.episodes + 1)
         if not core.is_weighted:
             forget_losses(core.means)
             core.is_weighted, core.clock, core.solved_at = core.changes_often, 0, 0

@@ -67,7 +67,7 @@ class AdaptiveQCore(EpisodicCore):
     updates: Vector  # of each row of `ahead`
     greedy: Indices
     next_survey: int
-    hope: float  # how far below the floor a successor that was never seen may be worth
+    hope: float  # how far below the floor a successor that was never seen may lie, for each step
 
     def __init__(self, layout: Layout, means: LossMeans, settings: dict[str, Any]) -> None:
         super().__init__(layout)
@@ -154,9 +154,12 @@ def _evaluate(core: AdaptiveQCore, row: int) -> None:
         own, ahead = means.records[row + column * means.n_pooled], core.ahead[row, column]
         if not means.is_pooling and column:
             mean = optimistic_mean(means, own)
+        steps_left = (horizon - 1 - column) * (core.updates[row] > 0)  # the last layer's rows are never updated
         # Hoeffding's bonus takes the deviation of the value ahead to be a quarter of that value.
         variance = core.variance[row, column] if core.is_bernstein else ahead * ahead / 16
-        bonus = core.bonus_scale * math.sqrt(unseen * variance) + _LEAK * unseen * (max(ahead, 0.0) + core.hope)
+        bonus = core.bonus_scale * math.sqrt(unseen * variance) + _LEAK * unseen * (
+            max(ahead, 0.0) + core.hope * steps_left
+        )
         Q[column] = mean * max(1 - doubt / (own[COUNT] + 1), 0.0) - reward + ahead - bonus
 
 
@@ -184,7 +187,7 @@ def _survey(core: AdaptiveQCore) -> None:
     survey(means, (core.episodes + 1) * horizon)
     core.next_survey = int(_SURVEY_GROWTH * core.episodes) + 1
     is_searching = has_untried_pair(means, core.offsets, core.available)
-    core.hope = is_searching * horizon * math.sqrt(core.next_survey * horizon) / (2 * len(core.updates))
+    core.hope = is_searching * math.sqrt(core.next_survey * horizon) / len(core.updates)
     if had_unit and old_lowest - means.lowest > old_unit:  # what was learned is no longer optimistic
         core.ahead[:] = core.variance[:] = core.updates[:] = 0.0
     elif had_unit:
