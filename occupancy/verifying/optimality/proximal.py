@@ -12,7 +12,7 @@ from occupancy.verifying.optimality.rows import ROUNDING, adopt, respond_all
 from occupancy.verifying.optimality.step import Linearisation, Step
 from occupancy.verifying.optimality.zero_mass import fit_empty_states, fit_in_turn
 
-# A step is wanted to this share of its size, and never more finely than rounding allows.
+# A step is wanted to this share of its size, and never more finely than the rounding of its rounds allows.
 ACCURACY, _FINEST = 0.01, 1e-12
 # The scale of the steps grows by this factor, up to a limit, once the residual is this share of the term's slope.
 _GROWTH, _LARGEST_SCALE, _NEARLY_SOLVED = 30.0, 1e13, 0.1
@@ -61,7 +61,7 @@ def solve_with_rows(point: Point, scale: float, most_rounds: int) -> tuple[Vecto
     linear = Linearisation(point)
     while True:
         slope, step, rounds = _proximal_slope(point), linear.step(), rounds + 1
-        wanted = max(ACCURACY * largest_visible(step.change, point.x), _FINEST)
+        wanted = max(ACCURACY * largest_visible(step.change, point.x), _FINEST * rounds)
         fit_empty_states(point)
         if not np.inf > max(slope, step.residual) > wanted or rounds >= most_rounds:
             return step.change, max(slope, step.residual), linear, rounds
