@@ -187,7 +187,7 @@ def test_what_the_rounding_of_a_bound_or_a_budget_decides_is_forgiven():
 def test_the_ways_for_large_models_agree(polytope, iterates, monkeypatch):
     """An iteration alone, and the sparse factor after one that fails."""
     monkeypatch.setattr(linear, "_MOST_BAND_ENTRIES", -1)
-    monkeypatch.setattr(linear, "_FAR_REACH", -1)
+    monkeypatch.setattr(linear, "_FAR_REACH", (-1, -1))
     monkeypatch.setattr(linear, *(("in_thread", None) if iterates else ("_MOST_ITERATIONS", 1)))
     known = backwards_problem(8, polytope, "complement", 1, (6, 6, 3) if polytope in POLYTOPES[:3] else (40, 3))
     assert oc.certify(known.problem, known.solution, 1e-9)

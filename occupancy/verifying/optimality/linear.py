@@ -21,8 +21,9 @@ from occupancy.jit.lanes import LANES, fma, load, store
 _MOST_BAND_WORK, _BAND_WORK_PER_PRODUCT = 2e7, 1000
 # Past these a factor is tried only after an iteration has failed. A band within them takes well under a second.
 _MOST_PRODUCTS, _MOST_BAND_ENTRIES = 2e8, 2e7
-# A graph in which so many states are within so many links of three has no small separators, so its factor fills in.
-_FAR_REACH, _FEW_LINKS = 2500, 8
+# A graph has no small separators, so that its factor fills in, if a few links from three of its states reach half of
+# them. That half is kept within these bounds.
+_FAR_REACH, _FEW_LINKS = (2500, 10_000), 8
 # An iteration is restarted after so many steps, and given up unless they leave at most this share of the residual.
 _MOST_ITERATIONS, _PROGRESS, _RESIDUAL = 100, 0.1, 1e-6
 # A pivot that has lost this much of its diagonal holds nothing but rounding.
@@ -202,7 +203,7 @@ def fills_in(links: Any) -> bool:
     reached[usual[len(usual) // 7 :: len(usual) // 3 + 1]] = 1.0
     for _ in range(_FEW_LINKS):
         reached = ((links @ reached != 0) | (reached @ links != 0)) * is_usual * 1.0
-    return bool(reached.sum() > _FAR_REACH)
+    return bool(reached.sum() > np.clip(size / 2, *_FAR_REACH))
 
 
 def iterate(operator: Callable[[Vector], Vector], source: Vector, guess: Any = None) -> Vector | None:
