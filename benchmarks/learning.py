@@ -21,6 +21,11 @@ from occupancy.running.named_learners import build_learner
 FIRST_SEED = 7000
 FOR_ANY_REGIME = ("ht-ftrl-om", "ht-ftrl-uob", "tsallis-inf", "o-reps", "uob-reps")
 
+GYMNASIUM = {
+    name: fixed(2, lambda name=name: gymnasium_means(name))
+    for name in ("FrozenLake8x8-v1", "CliffWalking-v1", "Taxi-v4")
+}
+
 
 def play(name, env, episodes, seed, **options):
     return oc.run(build_learner(name, env, episodes, {}), env, episodes, seed, progress=False, **options)
@@ -85,9 +90,26 @@ def speed(runs):
         episodes = 10_000 if title.startswith("Taxi") else 100_000
         return np.array(runs.figure(f"time / {title} / {name}", microseconds, name, case.make(0), episodes))
 
-    models = ("FrozenLake8x8-v1", "CliffWalking-v1", "Taxi-v4")
-    cases = {name: fixed(2, lambda name=name: gymnasium_means(name)) for name in models}
-    compare("Microseconds an episode", runs, runs.files | cases, figures)
+    compare("Microseconds an episode", runs, runs.files | GYMNASIUM, figures)
+
+
+def waiting(runs):
+    """Mean regret after 20,000 episodes at H = 20, over that of the same rule if it solves after every episode."""
+
+    def eager_regret(name, env, seed):
+        learner, simulator = build_learner(name, env, 0, {}), env.simulator(seed)
+        for _ in range(20_000):
+            learner.core.solved_at = -(10**6)
+            learner.update(*simulator.play(learner.policy()))
+        return simulator.regret
+
+    def ratio(name, env):
+        lazy = sum(play(name, env, 20_000, seed).regret[-1] for seed in runs.seeds)
+        return lazy / sum(eager_regret(name, env, seed) for seed in runs.seeds)
+
+    cases = runs.files | {name: GYMNASIUM[name] for name in ("FrozenLake8x8-v1", "CliffWalking-v1")}
+    rows = ((title, *(ratio(name, case.make(0)) for name in runs.learners)) for title, case in cases.items())
+    table("The cost of waiting", ("environment", *runs.learners), rows)
 
 
 def hostile(runs):
@@ -162,7 +184,7 @@ def budgets(runs):
     table("Two binding budgets", ("learner", "mean", "worst", "worst violation"), map(row, runs.learners))
 
 
-PARTS = {part.__name__: part for part in (scoreboard, hostile, units, chaser, budgets, speed)}
+PARTS = {part.__name__: part for part in (scoreboard, hostile, units, chaser, budgets, speed, waiting)}
 
 
 @click.command()

@@ -60,24 +60,24 @@ def held_out():
 
 def unseen():
     def row(title, env):
-        seeds = 1 if title.startswith("Taxi") else 8
+        seeds = 1 if title.startswith("Taxi") else 4
         cells = [mean_and_worst(shares(name, env, 20_000, seeds)) for name in EPISODIC]
         return title, *cells
 
     header = ("environment", *EPISODIC)
-    title = "Regret after 20,000 episodes, in % of the uniform policy's: mean / worst of 8 seeds (one on Taxi)"
+    title = "Regret after 20,000 episodes, in % of the uniform policy's: mean / worst of 4 seeds (one on Taxi)"
     table(title, header, (row(*case) for case in held_out().items()))
 
 
 def lock_in():
     def row(name):
-        return name, *(mean_and_worst(shares(name, oc.make(model, noise=VERY_HEAVY), 10**6, 50)) for model in models)
+        return name, *(mean_and_worst(shares(name, oc.make(model, noise=VERY_HEAVY), 10**6, 20)) for model in models)
 
     models, learners = (
         ("doublechain", "sixarms"),
         ("heavy-ucrl2", "p-heavy-ucrl2", "mom-ucrl2", "ucrl2", "psrl", "imed-rl"),
     )
-    title = "Regret after 1e6 steps under Pareto(1.3, 0.2), in % of the uniform policy's: mean / worst of 50 seeds"
+    title = "Regret after 1e6 steps under Pareto(1.3, 0.2), in % of the uniform policy's: mean / worst of 20 seeds"
     table(title, ("learner", *models), map(row, learners))
 
 

@@ -30,7 +30,7 @@ class PlainMeans:
             self.dips += [dip] * int(dip > 0)
 
     def survey(self, steps):
-        self.L, total = 0.105 * np.log(40 * len(self.losses) * steps), sum(map(len, self.losses))
+        self.L, total = 0.15 * np.log(40 * (1 + steps / len(self.losses))), sum(map(len, self.losses))
         if not total:
             return
         n, means, errors = np.transpose([self.moments(pair) for pair, seen in enumerate(self.losses) if seen])
@@ -55,7 +55,7 @@ class PlainMeans:
         if not self.losses[pair]:
             return self.lowest - self.unit * np.sqrt(t)
         (n, _, error), low, L = self.moments(pair), self.low(pair), self.L
-        D = max(self.deepest[pair], self.depth)
+        D = max(self.deepest[pair], 2 * self.depth)
         share = 1 if n == 1 and self.noise else min(L / (2 * n), 1)
         margin = min(np.sqrt(L) * error / 2, self.limit * (1 + D / self.unit) / n) + self.s * np.sqrt(L / n) / 2
         return low - margin - L * D / n - share * max(low - self.lowest, 0)

@@ -187,7 +187,7 @@ def replanned(kind, episodes=300, **options):
 
 def test_ucbvi_subtracts_bernsteins_bonus():
     beliefs, counts = replanned(oc.UCBVI, bonus_scale=1)
-    n, ahead, log_term = counts.sum(axis=1), beliefs.loss[4:].min(axis=1), 7 * 0.015 * math.log(2 * 16 * 601 / 0.05)
+    n, ahead, log_term = counts.sum(axis=1), beliefs.loss[4:].min(axis=1), 0.15 * math.log(40 * (1 + 601 / 16))
     p, leak = counts / n[:, None], 0.2 * log_term / (0.2 * log_term + n)
     bound = np.maximum(p @ ahead - np.sqrt(2 * log_term * (p @ ahead**2 - (p @ ahead) ** 2) / n), ahead.min())
     Q = beliefs.loss[:4] + ((1 - leak) * bound + leak * max(ahead.min(), 0)).reshape(4, 2)

@@ -72,7 +72,7 @@ def test_the_bonus_for_unknown_transitions_is_the_manuals():
     np.add.at(counts, (trace.states[:, 0], trace.actions[:, 0], trace.states[:, 1] - 4), 1)
     ahead = env.mean_loss[4:].min(axis=1) / learned.diagnostics()["unit"]
     p, ahead = dense_tables(learned.polytope.mdp)[0], ahead - ahead.min()
-    unseen = 0.105 * np.log(40 * 16 * 512) / np.maximum(counts.sum(axis=2), 1)
+    unseen = 0.15 * np.log(40 * (1 + 512 / 16)) / np.maximum(counts.sum(axis=2), 1)
     bonus = np.sqrt(unseen * (p @ ahead**2 - (p @ ahead) ** 2)) / 3 + np.minimum(unseen / 3, 1) * (p @ ahead + 0.1)
     np.testing.assert_allclose((known.problem.loss - learned.problem.loss)[:4], 8 * 16 * bonus, atol=1e-6)
 

@@ -168,8 +168,8 @@ def refresh(means: LossMeans, index: int) -> None:
 def survey(means: LossMeans, t: int) -> None:
     """Bring all estimates up to date at step t, and with them the units."""
     first, end = records_in_use(means)
-    means.log_term = means.log_scale * math.log(2 * (end - first) * t / means.delta)
-    means.confidence = 7 * means.log_term  # as in UCRL2's widths
+    means.log_term = means.log_scale * math.log(2 * (1 + t / (end - first)) / means.delta)
+    means.confidence = 10 * means.log_term
     lowest, losses = np.inf, 0.0
     for index in range(first, end):
         record = means.records[index]
@@ -234,7 +234,7 @@ def least_mean(means: LossMeans, record: Const[Vector]) -> float:
     """The lowest plausible mean of a record, in standard units."""
     n, error, log = max(record[COUNT], 1.0), standard_error(record), means.width_scale * means.confidence
     low = record[ESTIMATE] - error - means.lowest if record[COUNT] else 0.0
-    dip = max(record[DEEPEST], means.depth)
+    dip = max(record[DEEPEST], 2 * means.depth)
     # The pair may have been unlucky in its own noise. The limit bounds what one outlier can cost.
     margin = min(_WEIGHT * math.sqrt(log) * error, means.limit * (1 + dip / means.unit) / n)
     # It may have tails that only other pairs have shown, and may have missed its share of the dips.

@@ -9,7 +9,7 @@ from occupancy.storage.arrays import shaped
 from occupancy.storage.documents import Fields
 
 _HEAVY_TAILED = ("HTFTRLOM", "HTFTRLUOB")
-_WITH_WIDTHS = ("UCRL2", "EpisodicUCRL2", "UCBVI", "QLearning")
+_WITH_WIDTHS = ("UCRL2", "EpisodicUCRL2", "UCBVI", "QLearning", "PSRL", "EpisodicPSRL")
 
 
 def _is_adaptive(name: str, settings: dict[str, Any]) -> bool:

@@ -1,7 +1,6 @@
 """The rule of the FTRL learners that are told nothing about the losses. docs/practical.md states it in full."""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
@@ -21,7 +20,7 @@ from occupancy.estimators.loss_means import (
     survey,
 )
 from occupancy.estimators.records import COUNT, ESTIMATED_AT, MEAN, standard_error
-from occupancy.jit import Const, Indices, Table, Vector, inline, kernel, virtual
+from occupancy.jit import Const, Indices, Struct, Table, Vector, inline, kernel, virtual
 from occupancy.polytope.problem import Problem
 from occupancy.solvers.leader import Leader
 from occupancy.solvers.leader_core import LeaderCore
@@ -32,7 +31,7 @@ EXPLORATION = 0.3
 _MOVE = 0.5  # a pair's sum that has moved by this much over sqrt(x) would change that x by a large factor
 
 
-class Rule(NamedTuple):
+class Rule(Struct):
     """What differs between the learners. Rates are for losses in standard units, and are divided by sqrt(t).
 
     The losses are calm until they have changed too often.
@@ -57,15 +56,7 @@ class PracticalCore(FollowingCore):
     The leader's rate stays 1, and the rule's own is in the sum.
     """
 
-    rate: float
-    calm_rate: float
-    is_rate_constant: bool
-    gamma: float
-    calm_gamma: float
-    exploration: float
-    clip: float
-    is_centred: bool
-    keeps_loss: bool
+    rule: Rule
     learns_model: bool
     start: Table  # the leader's sum before any loss
 
@@ -77,7 +68,7 @@ class PracticalCore(FollowingCore):
     is_weighted: bool
     weighted: Vector  # the importance-weighted sum of each pair's losses less its `centre`
     weights: Vector  # the sum of those weights
-    stability: float  # the squares of its terms, in the regulariser's norm
+    stability: float  # the sum of the squared terms, in the regulariser's norm
     explorer: Table
     solved_at: int
     # As of then:
@@ -96,8 +87,7 @@ class PracticalCore(FollowingCore):
         layout = leader.polytope.layout
         self.explorer, self.played = np.zeros((2, *layout.shape))
         super().__init__(leader)
-        for name, value in rule._asdict().items():
-            setattr(self, name, value)
+        self.rule, self.is_weighted = rule, rule.is_weighted
         (self.weighted, self.weights), self.centre = np.zeros((2, means.n_pairs)), np.full(means.n_pairs, means.lowest)
         self.upper, self.least = np.zeros(layout.horizon), np.zeros(len(means.records))
         self.means, self.tests = means, np.zeros((means.n_pairs + 1, SUMS))
@@ -165,10 +155,8 @@ class PracticalCore(FollowingCore):
                     is_biased |= shows_bias(self.tests[means.n_pairs], record, shortfall, self.explorer.flat[pair] / u)
             add_loss(means, pair, within, loss)
             moved = self.weight * (_least(self, record, t) - self.least[index])
-            is_due |= (
-                moved * moved * (u if self.is_weighted else self.x.flat[pair]) > _MOVE**2
-                or record[COUNT] > 2 * record[ESTIMATED_AT]
-            )
+            x = u if self.is_weighted else self.x.flat[pair]  # an entropy's own x may have underflowed
+            is_due |= moved * moved * x > _MOVE**2 or record[COUNT] > 2 * record[ESTIMATED_AT]
         self.clock = t
         if has_changed or is_biased or t & (t - 1) == 0:
             _end_window(self, has_changed, is_biased)
@@ -195,10 +183,10 @@ def _has_waited(core: PracticalCore, t: int) -> bool:
 def _add_term(core: PracticalCore, t: int, pair: int, loss: float, u: float) -> None:
     """Add a visit's residual to the weighted sum, clipped at a limit that grows without bound."""
     means, root = core.means, math.sqrt(t)
-    residual, limit = loss - core.centre[pair], core.clip * root * (means.unit + means.depth)
+    residual, limit = loss - core.centre[pair], core.rule.clip * root * (means.unit + means.depth)
     core.skipped += abs(residual) > limit
     residual = min(max(residual, -limit), limit)
-    weight = 1 / (u + core.gamma + core.calm_gamma * (not core.changes_often) / root)
+    weight = 1 / (u + core.rule.gamma + core.rule.calm_gamma * (not core.changes_often) / root)
     core.weighted[pair] += weight * residual
     core.weights[pair] += weight
     core.stability += residual * residual / (math.sqrt(u) * core.roots)
@@ -214,7 +202,7 @@ def _end_window(core: PracticalCore, has_changed: bool, is_biased: bool) -> None
         if not core.is_weighted:
             forget_losses(core.means)
             core.is_weighted, core.clock, core.solved_at = core.changes_often, 0, 0
-    elif not core.keeps_loss:
+    elif not core.rule.keeps_loss:
         forget_losses(core.means)
         core.weighted[:] = core.weights[:] = 0.0
 
@@ -229,10 +217,10 @@ def _sum(core: PracticalCore, t: int, pair: int, index: int) -> float:
     if not core.is_weighted:
         return t * least
     low = low_mean(means, means.records[index])
-    centre = means.lowest + core.is_centred * low * means.unit
+    centre = means.lowest + core.rule.is_centred * low * means.unit
     core.weighted[pair] += core.weights[pair] * (core.centre[pair] - centre)
     core.centre[pair] = centre
-    return t * (least if core.is_centred else least - low) + core.weighted[pair] / means.unit
+    return t * (least if core.rule.is_centred else least - low) + core.weighted[pair] / means.unit
 
 
 @kernel
@@ -244,7 +232,9 @@ def _renew(core: PracticalCore, t: int) -> None:
     first, end = records_in_use(means)
     for index in range(first, end):
         core.least[index] = _least(core, means.records[index], t)
-    rate = (core.rate if core.changes_often else core.calm_rate) / (1.0 if core.is_rate_constant else root)
+    rate = (core.rule.rate if core.changes_often else core.rule.calm_rate) / (
+        1.0 if core.rule.is_rate_constant else root
+    )
     if core.is_weighted and not means.is_told_range:
         rate /= 1 + math.sqrt(core.stability / t) / means.unit
     for layer in range(horizon):
@@ -253,13 +243,13 @@ def _renew(core: PracticalCore, t: int) -> None:
             total.flat[pair] = core.start.flat[pair] + rate * _sum(core, t, pair, record_of(means, pair, pair - start))
     core.weight = rate * t
     core.renew_model(core.weight)
-    if core.exploration and (core.explored_share == 0 or (core.learns_model and t & (t - 1) == 0)):
+    if core.rule.exploration and (core.explored_share == 0 or (core.learns_model and t & (t - 1) == 0)):
         core.find_explorer()
     leader = core.leader
     for pair in range(np.uint64(total.size)):
         total.flat[pair] = total.flat[pair] - leader.loss.flat[pair] - leader.loss_error.flat[pair]
     leader.add(total, 1.0)
-    core.explored_share = min(core.exploration * math.sqrt((end - first) / (horizon * t)), 0.5)
+    core.explored_share = min(core.rule.exploration * math.sqrt((end - first) / (horizon * t)), 0.5)
     core.solved_at, core.is_mixed = core.clock, False
 
 

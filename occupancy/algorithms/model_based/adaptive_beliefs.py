@@ -120,9 +120,8 @@ def set_losses(beliefs: AdaptiveBeliefs, t: int) -> None:
         believed = beliefs.believed[record_of(means, first, 0) :]
         for within in range(size):
             pair, mean, n = first + within, believed[within], tries(means, first + within, within)
-            reward = reward_for_trying(
-                prize_for_trying(means, means.records[record_of(means, pair, within)], mean, horizon), owed, n, horizon
-            )
+            prize = prize_for_trying(means, means.records[record_of(means, pair, within)], mean, horizon)
+            reward = reward_for_trying(prize, owed, n, horizon)
             if is_searching:
                 reward += reward_for_trying(beliefs.prize, searches, n, 1)
             beliefs.loss.flat[pair] = min(mean, mean * max(1 - doubt / (beliefs.visits.flat[pair] + 1), 0.0)) - reward

@@ -44,6 +44,8 @@ def _presets(layout: Layout, continuing: bool, adaptive: bool, loss_range: Any) 
         "commitment": 0.0,
     }
     learned = dict.fromkeys(("prior_mean", "prior_scale")) if adaptive else {}
+    if adaptive:
+        practical |= {"width_scale": 0.85}
     if adaptive and continuing:
         practical |= {"growth": 0.1, "commitment": 0.5}
     return {"practical": practical | learned, "paper": paper | learned}
@@ -93,8 +95,8 @@ class PSRL(_Sampling, ContinuingPlanner):
     """Posterior sampling for the average loss. `loss_range`, if given, bounds the mean losses and sets the prior.
 
     Each entry of a row has the Dirichlet weight `concentration`. A mean's prior is centred on `prior_mean`,
-    with noise of about `prior_scale`. If `adaptive`, those two follow the losses unless they are given, draws of
-    a mean are spread `width_scale` times as widely, and a row's prior weight goes to one random state.
+    with noise of about `prior_scale`. If `adaptive`, those two follow the losses unless they are given, `width_scale`
+    scales the margin within which a mean is drawn, and a row's prior weight goes to one random state.
     A new model is drawn when a pair's visits have grown by the share `growth`, but at step t not before the last
     has had `commitment` * sqrt(t) steps: a rare transition needs many tries in a row. Its draws follow `seed`, or
     the seed of `run` if that is None.
