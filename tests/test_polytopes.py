@@ -16,9 +16,9 @@ from support import dense_tables, random_model, relative_error
 
 import occupancy as oc
 from occupancy.benchmarking.variants import Variant
-from occupancy.solvers.cores import careful_core
-from occupancy.solvers.general import leader as general
-from occupancy.solvers.solve import solution_of
+from occupancy.solvers import pool, single
+from occupancy.solvers.general import choice
+from occupancy.solvers.route import route
 
 each_combination = pytest.mark.parametrize(("polytope", "regulariser"), COMBINATIONS)
 
@@ -74,12 +74,15 @@ def test_slow_steps_from_a_factor_beyond_a_kink_are_not_taken_for_rounding():
 
 @pytest.mark.parametrize("polytope", ["layered", "box", "l1", "discounted", "goal", "long-run"])
 @pytest.mark.parametrize("regulariser", ["rates", "complement"])
-@pytest.mark.parametrize("has_band", [False, True])
-def test_the_careful_solver_needs_no_quick_one_before_it(polytope, regulariser, has_band, monkeypatch):
-    monkeypatch.setattr(general, "_MOST_BAND_ENTRIES", 10**6 if has_band else -1)
+@pytest.mark.parametrize("has_factor", [False, True])
+def test_the_last_engine_needs_no_quick_one_before_it(polytope, regulariser, has_factor, monkeypatch):
+    monkeypatch.setattr(single, "route", lambda problem: route(problem)[-1:])
+    monkeypatch.setattr(choice, "MOST_FACTOR_WORK", 1e9 if has_factor else -1)
     for seed in range(3):
+        pool.idle_of_shape.cache_clear()
         case = backwards_problem(seed, polytope, regulariser, budgets=seed % 2, hostility=0)
-        assert_exact(case, solution_of(case.problem, careful_core(case.problem)))
+        assert_exact(case, oc.solve(case.problem))
+    pool.idle_of_shape.cache_clear()
 
 
 @given(st.integers(0, 10**6), st.sampled_from(["layered", "discounted", "goal", "long-run"]), st.integers(0, 2))
@@ -155,7 +158,8 @@ def test_a_solve_owes_nothing_to_the_one_before_it(name):
     problems = [oc.Problem(each.polytope, each.loss, each.regulariser, 9.0**at) for at, each in enumerate(problems)]
     solutions = [oc.solve(problem) for problem in problems * 2]
     for problem, solution in zip(problems * 2, solutions, strict=True):
-        fresh = solution_of(problem, careful_core(problem))
+        pool.idle_of_shape.cache_clear()
+        fresh = oc.solve(problem)
         assert np.array_equal(solution.x, fresh.x)
         assert np.array_equal(solution.values, fresh.values)
         assert solution.iterations == fresh.iterations

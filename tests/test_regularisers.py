@@ -4,8 +4,6 @@ from hard_problems import deep_problem, distance, errors, hard_problem
 from support import EXACT, NOISE, dense_tables, exact_problem, plain_best_row, random_model, relative_error
 
 import occupancy as oc
-from occupancy.solvers.newton import driver
-from occupancy.solvers.newton.rescue import solve_generally
 
 REGULARISERS = [
     oc.Tsallis(1.3),
@@ -38,12 +36,11 @@ def test_a_share_that_underflows_adds_nothing_to_the_policys_entropy():
     assert oc.PolicyEntropy()(np.array([[1e6, 1e-320], [1.0, 1.0]])) == pytest.approx(-2 * np.log(2))
 
 
-def test_the_general_solver_takes_over_where_the_search_stalls(monkeypatch):
-    rescued = []
-    monkeypatch.setattr(driver, "solve_generally", lambda newton: rescued.append(1) or solve_generally(newton))
-    for problem in map(deep_problem, (29, 118, 207, 272, 288, 301, 394)):
-        assert oc.certify(problem, oc.solve(problem), 1e-9)
-    assert rescued
+def test_the_general_engine_takes_over_where_the_search_stalls():
+    problems = list(map(deep_problem, (29, 118, 207, 272, 288, 301, 394))) + list(map(hard_problem, (5001136, 6060633)))
+    solutions = list(map(oc.solve, problems))
+    assert all(oc.certify(problem, solution, 1e-9) for problem, solution in zip(problems, solutions, strict=True))
+    assert any(len(solution.info.attempts) > 1 for solution in solutions)
 
 
 @each_regulariser

@@ -11,9 +11,10 @@ from hypothesis import strategies as st
 from support import EXACT, dense_tables, exact_problem, plain_ftrl, random_model, relative_error
 
 import occupancy as oc
-from occupancy.solvers import newton
-from occupancy.solvers.linear import choice, sparse
-from occupancy.solvers.linear.rows import hessian_factor
+from occupancy.solvers import single
+from occupancy.solvers.general import choice as general_choice
+from occupancy.solvers.linear import choice
+from occupancy.solvers.route import route
 
 each_exact_case = pytest.mark.parametrize("case", EXACT, ids=[case["name"] for case in EXACT])
 ALL_SOLVERS = ["newton", "clarabel", "cvxpy"]
@@ -26,12 +27,7 @@ def take_path(path, monkeypatch):
     monkeypatch.setattr(choice, "_DENSE_ADVANTAGE", 10**9 if path == "dense" else 0)
     monkeypatch.setattr(choice, "_SMALL_PAIRS", 0)
     if path == "last resort":
-        monkeypatch.setattr(choice, "SparseSystem", Factorising)
-
-
-class Factorising(sparse.SparseSystem):
-    def solve(self, vector):
-        self.solve_directly(vector)
+        monkeypatch.setattr(single, "route", lambda problem: route(problem)[-1:])
 
 
 def problem_of(env, alpha=1.45, eta=3.0):
@@ -76,15 +72,20 @@ def test_wide_layers_agree_with_a_primal_method(width, successors):
     assert relative_error(oc.solve(problem_of(env)).x, truth) < 1e-9
 
 
-def test_a_factor_takes_over_where_conjugate_gradients_lose_a_tiny_mass(monkeypatch):
+def test_the_general_engine_takes_over_where_conjugate_gradients_lose_a_tiny_mass(monkeypatch):
     take_path("sparse", monkeypatch)
-    factorised = []
-    monkeypatch.setattr(sparse, "hessian_factor", lambda *model: factorised.append(seed) or hessian_factor(*model))
-    for seed in range(600):
-        problem = hard_problem(seed)
-        solution = oc.solve(problem)
-        assert seed not in factorised or oc.certify(problem, solution, 1e-9), seed
-    assert factorised
+    solved = ((problem, oc.solve(problem)) for problem in map(hard_problem, range(600)))
+    handed_over = [pair for pair in solved if len(pair[1].info.attempts) > 1]
+    assert handed_over
+    assert all(oc.certify(*pair, 1e-9) for pair in handed_over)
+
+
+def test_a_sparse_factor_takes_over_from_conjugate_gradients_on_layers(monkeypatch):
+    take_path("last resort", monkeypatch)
+    monkeypatch.setattr(general_choice, "FACTOR_ADVANTAGE", 0)
+    monkeypatch.setattr(general_choice, "PATIENCE_BEFORE_FACTOR", 1)
+    problem = problem_of(oc.make("random", 5, width=900, successors=2))
+    assert oc.certify(problem, oc.solve(problem), 1e-9)
 
 
 @pytest.mark.parametrize("reachable_at_once", [False, True])
@@ -111,7 +112,6 @@ def test_every_iterate_of_a_run_is_exact(name, horizon, alpha, path, monkeypatch
 
 def test_layers_too_wide_to_factorise():
     problem = problem_of(oc.make("random", 4, width=7000, successors=3), eta=30.0)
-    assert not newton.workspace(problem.polytope.mdp, problem.regulariser).system.can_factorise
     assert oc.certify(problem, oc.solve(problem), 1e-9)
 
 

@@ -16,7 +16,7 @@ from occupancy.jit.lanes import padded
 from occupancy.jit.sorting import rank_indices
 from occupancy.mdp.layered import checked_policy
 from occupancy.mdp.layout import Layout
-from occupancy.planning.over_sets import by_induction, sets_of
+from occupancy.planning.over_sets import sets_of
 from occupancy.planning.row_sets import RowSets, fill_in_order, least_expectations
 from occupancy.polytope.confidence import TransitionSet
 from occupancy.polytope.polytope import Polytope
@@ -152,8 +152,3 @@ def lower_occupancy(
 ) -> Table:
     """The minimum, where `upper_occupancy` gives the maximum."""
     return _bound(box, policy, solver, states, 1.0)
-
-
-def optimistic_values(box: TransitionSet, loss: Table) -> Table:
-    """The least loss to go from each pair, over all policies and all models in the set."""
-    return by_induction(box, loss).action_values

@@ -89,6 +89,10 @@ class Polytope(Value):
         """A layered model's polytope, with these budgets."""
         return Polytope(model)._with(costs=self.costs, budgets=self.budgets)
 
+    def on_support(self, pairs: Mask) -> "Polytope":
+        """The same, as if a start could be anywhere among these pairs."""
+        return self._with(support=frozen(np.array(pairs)), reachable=frozen(np.asarray(pairs.any(axis=1))))
+
     def _with(self, **changes: Any) -> "Polytope":
         other = Polytope.__new__(Polytope)
         other.__dict__.update(self.__dict__, **changes)

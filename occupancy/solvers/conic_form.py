@@ -8,8 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from occupancy.jit import Indices, Table, Vector
-from occupancy.mdp.planning import plan
-from occupancy.planning.occupancy_bounds import optimistic_values
+from occupancy.planning.plan import plan
 from occupancy.polytope.matrices import cost_rows, selector
 from occupancy.polytope.problem import Problem, Solution, counted_pairs
 from occupancy.regularisers.separable import Term
@@ -70,9 +69,7 @@ def linear_cost(problem: Problem, free: Indices, cap: float = COST_CAP) -> Vecto
     if not polytope.is_layered:
         least = 0.0 if polytope.kind == "goal" else loss[polytope.support].min()
         return np.minimum((loss.ravel()[free] - least) / unit, cap)
-    action_values: Table = (
-        plan(polytope.model, loss).action_values if polytope.is_known else optimistic_values(polytope.model, loss)
-    )
+    action_values: Table = plan(polytope.unconstrained, loss).action_values
     values = action_values.min(axis=1)
     cost = np.minimum((action_values - values[:, None]) / unit, cap).ravel()
     if not polytope.is_known:

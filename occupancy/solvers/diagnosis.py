@@ -1,19 +1,25 @@
 """Why a problem has no solution, in words."""
 
+import contextlib
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from occupancy.errors import SolverError
 from occupancy.jit import Table, Vector
 from occupancy.mdp.graph import Graph
 from occupancy.mdp.stationary import StationaryMDP
 from occupancy.planning.plan import plan
 from occupancy.polytope.polytope import Polytope
-from occupancy.polytope.problem import Problem
+from occupancy.polytope.problem import Attempt, Info, Problem
+from occupancy.regularisers.faults import faults_of
+from occupancy.regularisers.policy_entropy import PolicyEntropy
+from occupancy.solvers.engine import ENDLESS, MASS_TOO_SMALL, OUTCOMES, TOO_MANY_STEPS
+from occupancy.solvers.general.descent import Descent
+from occupancy.solvers.settings import LONGEST_WALK, THINNEST_INTERIOR
+from occupancy.status import READY
 
-# Of a budget's own size. A linear program cannot tell a thinner interior from none.
-_THINNEST = 1e-11
 _MAGNIFIED = 1e4  # HiGHS takes coefficients below 1e-9 for 0, and rare transitions can decide the long run
 
 
@@ -42,18 +48,20 @@ def check_budgets(polytope: Polytope) -> None:
     costs = polytope.costs.reshape(len(polytope.budgets), -1) * polytope.support.ravel()
     units = np.maximum(np.abs(costs).max(axis=1), 1e-300 + 1e-6 * np.abs(polytope.budgets))
     costs, budgets = costs / units[:, None], polytope.budgets / units
-    everything = list(range(len(budgets)))
+    everything, (excess, x) = list(range(len(budgets))), _least_excess(polytope, costs, budgets)
+    if x is None or excess < -THINNEST_INTERIOR * np.max(np.abs(costs) @ x + np.abs(budgets)):
+        return
     for chosen in [*([index] for index in everything), everything][: len(budgets) + (len(budgets) > 1)]:
         excess, x = _least_excess(polytope, costs[chosen], budgets[chosen]) if chosen else (0.0, None)
-        if x is None or excess < -_THINNEST * np.min(np.abs(costs[chosen]) @ x + np.abs(budgets[chosen])):
+        if x is None or excess < -THINNEST_INTERIOR * np.min(np.abs(costs[chosen]) @ x + np.abs(budgets[chosen])):
             continue
         if len(chosen) == 1 and polytope.kind == "long-run":  # there rare transitions can mislead a linear program
             least = plan(polytope.mdp, costs[chosen].reshape(polytope.shape)).state_values[polytope.reachable].min()
-            if least < budgets[chosen[0]] - _THINNEST:
+            if least < budgets[chosen[0]] - THINNEST_INTERIOR:
                 everything.remove(chosen[0])
                 continue
         is_infeasible, spent = (
-            excess > _THINNEST * (1 + np.abs(budgets[chosen]).max()),
+            excess > THINNEST_INTERIOR * (1 + np.abs(budgets[chosen]).max()),
             costs[chosen] @ x * units[chosen],
         )
         if len(chosen) > 1:
@@ -64,7 +72,9 @@ def check_budgets(polytope: Polytope) -> None:
         name = f"budget {chosen[0]}, of {polytope.budgets[chosen[0]]:.9g}"
         if is_infeasible:
             raise ValueError(f"no policy meets {name}: the least that one can spend is {spent[0]:.9g}")
-        if _least_excess(polytope, -costs[chosen], -budgets[chosen])[0] < -_THINNEST:  # else all policies spend it
+        if (
+            _least_excess(polytope, -costs[chosen], -budgets[chosen])[0] < -THINNEST_INTERIOR
+        ):  # else all policies spend it
             raise ValueError(
                 f"{name}, leaves no interior: it is the least that a policy can spend. "
                 "Raise it, or forbid the costly actions with available="
@@ -79,14 +89,17 @@ def _unbounded(where: str) -> ValueError:
     )
 
 
-def bounding_prices(polytope: Polytope, loss: Table, heat: float) -> Vector:
-    """Prices under which every way round a goal polytope has a positive mean loss."""
+def bounding_prices(polytope: Polytope, loss: Table, entropy: Any, temperature: float) -> Vector:
+    """Prices under which every way round a goal polytope costs more than its `entropy`, or else more than 0."""
     from scipy.optimize import linprog
 
+    if np.any(entropy):
+        with contextlib.suppress(ValueError):
+            return bounding_prices(polytope, loss - entropy, 0.0, temperature)
     used, count = np.flatnonzero(polytope.support), len(polytope.budgets)
     flows, costs = polytope.unconstrained.matrices().equalities[: len(loss)][:, used], polytope.costs.reshape(count, -1)
     losses, units = loss.ravel()[used], np.maximum(np.abs(costs).max(axis=1), 1e-300)
-    unit = heat - losses.min(initial=0)  # a vast penalty decides nothing, and would hide the losses that do
+    unit = temperature - losses.min(initial=0)  # a vast penalty decides nothing, and would hide the losses that do
     capped = np.minimum(losses, 1e6 * unit)
     rows = sparse.hstack([flows.T, -(costs[:, used] / units[:, None]).T, np.ones((len(used), 1))])
     bounds = [(None, None)] * len(loss) + [(0, None)] * count + [(None, 1)]
@@ -100,24 +113,60 @@ def bounding_prices(polytope: Polytope, loss: Table, heat: float) -> Vector:
     raise _unbounded("within the budgets,")
 
 
-def check_bounded(problem: Problem, has_failed: bool = False) -> None:
-    """Raise ValueError if a policy can lower the objective for ever by never reaching the goal."""
-    polytope = problem.polytope
-    if polytope.kind != "goal" or (problem.loss[polytope.support].min(initial=1) > 0 and not has_failed):
-        return
-    terms = [function.built_in_terms() for target, function, _ in problem.regulariser.pieces() if target != "policy"]
-    if len(polytope.budgets) or not all(own and own[0].kind != "entropy" for own in terms):
-        return  # x ln x outgrows any loss, and a budget or a user's function may
+def most_entropy(problem: Problem) -> Any:
+    """The most that `PolicyEntropy` can take off the loss of a step from each state."""
+    spread = np.log(np.maximum(problem.polytope.support.sum(axis=1, keepdims=True), 1))
+    return sum(np.max(piece.weight) * spread for piece in problem.pieces() if piece.target == "policy")
+
+
+def endless_state(problem: Problem) -> int | None:
+    """A state from which a policy lowers the objective without bound by never reaching the goal, budgets apart.
+
+    In the end a power or a logarithm of x is negligible beside the loss and the policy's entropy, which grow with x.
+    So there is one exactly if the least long-run mean of those two is not positive among the states that can recur.
+    """
+    polytope, pieces = problem.polytope, problem.regulariser.pieces()
+    if polytope.goal is None or (problem.loss - most_entropy(problem))[polytope.support].min(initial=1) > 0:
+        return None
+    terms = [function.built_in_terms() for target, function, _ in pieces if target != "policy"]
     component, inside = Graph(polytope.mdp).end_components(polytope.support)
-    if not inside.any():
-        return
-    loops = StationaryMDP(
-        polytope.mdp.transitions, available=np.where(component[:, None] < 0, polytope.mdp.available, inside)
-    )
-    loss = np.where(inside, problem.loss, 0.0)
-    if has_failed:  # the most that the policy's entropy can take off a step
-        spread = np.log(np.maximum(inside.sum(axis=1, keepdims=True), 1))
-        loss = loss - sum(piece.weight * spread for piece in problem.pieces() if piece.target == "policy")
+    if not (inside.any() and all(own and own[0].kind != "entropy" for own in terms)):
+        return None  # x ln x outgrows any loss, and a user's function may
+    available = np.where(component[:, None] < 0, polytope.mdp.available, inside)
+    loops, loss = StationaryMDP(polytope.mdp.transitions, available=available), np.where(inside, problem.loss, 0.0)
     gains = np.where(component < 0, np.inf, plan(loops, loss).state_values)
-    if gains.min() <= 0:
-        raise _unbounded(f"from {polytope.layout.place(gains.argmin())}")
+    if gains.min() <= 0 or len(terms) == len(pieces):
+        return int(gains.argmin()) if gains.min() <= 0 else None
+    weight = np.where(inside, sum(piece.weight for piece in problem.pieces() if piece.target == "policy"), 0.0)
+    rates = 1 / np.maximum(weight, 1e-12 * weight.max())
+    engine = Descent(soft := Problem(Polytope(loops).on_support(inside), loss, PolicyEntropy(), rates))
+    engine.start(soft, None)
+    is_endless = engine.advance() == READY and engine.network.gain[:, 0].min() <= 0
+    return int(engine.network.anchor[engine.network.gain[:, 0].argmin()]) if is_endless else None
+
+
+def check_bounded(problem: Problem) -> None:
+    """Raise ValueError if the objective has no lower bound, unless budgets may give it one."""
+    if not len(problem.polytope.budgets) and (state := endless_state(problem)) is not None:
+        raise _unbounded(f"from {problem.polytope.layout.place(state)}")
+
+
+def failure(problem: Problem, attempts: tuple[Attempt, ...]) -> SolverError:
+    """The error for a problem that no engine solved. Raises ValueError instead if the problem has no solution."""
+    check_bounded(problem)
+    if len(problem.polytope.budgets):
+        check_budgets(problem.polytope)
+    outcome = OUTCOMES.index(attempts[-1].outcome)
+    if outcome == ENDLESS:
+        raise ValueError(
+            "the objective has no lower bound that float64 can resolve: a policy gains by putting off the goal for "
+            f"over {LONGEST_WALK:.0e} steps. Raise the losses or eta, or add Shannon()"
+        )
+    cause = {
+        MASS_TOO_SMALL: "some state's mass is too small for float64 under this regulariser",
+        TOO_MANY_STEPS: f"the visits overflow the precision of float64: the goal is over {LONGEST_WALK:.0e} steps away",
+    }.get(outcome, "Newton's method did not converge")
+    for target, function, _ in problem.regulariser.pieces():
+        if target != "policy" and not function.built_in_terms():
+            cause = next((f"{function!r} cannot be used: {fault}" for fault in faults_of(function)), cause)
+    return SolverError(f"{cause}\n{Info(attempts)}")

@@ -1,8 +1,10 @@
 """What the solvers of known models share: x and V in packed order, and the dual Hessian at some weights."""
 
+from typing import Any
+
 import numpy as np
 
-from occupancy.jit import Flags, Struct, Table, Vector, inline, kernel
+from occupancy.jit import Flags, Table, Vector, inline, kernel
 from occupancy.jit.lanes import (
     LANES,
     Lanes,
@@ -16,33 +18,32 @@ from occupancy.jit.lanes import (
     root,
     splat,
     store,
+    worse,
+    worst_of,
 )
 from occupancy.mdp.dynamics import Dynamics
+from occupancy.polytope.problem import Problem
 from occupancy.regularisers.link import NO_MASS
-from occupancy.solvers.leader_core import TOLERANCE
+from occupancy.solvers.engine import Engine
+from occupancy.solvers.linear.choice import system_for
 from occupancy.solvers.linear.packing import Packing
-from occupancy.solvers.linear.system import FlowSystem, state_sums
+from occupancy.solvers.linear.system import TINY, FlowSystem, state_sums
+from occupancy.solvers.settings import WORK_BETWEEN_SIGNALS
 
 # Masses are held in units of 2 ** -900, which puts the unused upper half of float64's range to work.
 UNIT_EXPONENT = 900.0
 UNIT = 2.0**UNIT_EXPONENT
-MAX_ITERATIONS = 5000
-_WORK_BETWEEN_SIGNALS = 1e8  # about a tenth of a second
 _ON_SLOTS = ("source", "inflow", "step", "scale", "mismatch", "root_weight")
 
 
-class Flows(Struct):
+class Flows(Engine):
     """A problem in packed order. We carry the slack and not V, because L and V grow and their difference cancels."""
 
     dynamics: Dynamics
     reachable: Flags
     packing: Packing
     system: FlowSystem
-    max_iterations: int
-    tolerance: float
 
-    loss: Table
-    loss_error: Table  # what rounding has taken from `loss`
     slack: Vector  # a multiple of L(s, a) + E[V(s')] - V(s)
     change: Vector
     flow: Vector  # x, in units
@@ -55,31 +56,37 @@ class Flows(Struct):
     root_weight: Vector  # 1 / scale
     value: Table  # V for every state, as the sum of two rows
 
-    budget: int  # iterations between two chances for Python to answer Ctrl-C
-    iterations: int  # of this solve
-    total_iterations: int
-    factorisations: int
-
-    def __init__(self, dynamics: Dynamics, reachable: Flags, system: FlowSystem) -> None:
-        self.dynamics, self.reachable, self.system, self.packing = dynamics, reachable, system, system.packing
+    def __init__(self, problem: Problem, is_coupled: bool) -> None:
+        super().__init__(problem)
+        model, self.reachable = problem.polytope.model, problem.polytope.reachable
+        self.system = system = system_for(model, self.reachable, is_coupled)
+        self.dynamics, self.packing, system.discount = model.dynamics, system.packing, problem.polytope.discount
+        system.load(self.dynamics)
         n_pairs, n_slots = self.packing.n_pairs, self.packing.n_slots
         on_pairs = dict.fromkeys(("slack", "change", "flow"), n_pairs) | {
             "weight": n_pairs * (1 + 2 * system.is_coupled)
         }
         self.allocate(on_pairs | dict.fromkeys(_ON_SLOTS, n_slots))
-        system.mass, self.value, self.tolerance = self.inflow, np.zeros((2, len(reachable))), TOLERANCE
-        self.loss, self.loss_error = np.zeros((2, *dynamics.available.shape))
-        self.max_iterations, self.budget = MAX_ITERATIONS, 1 + int(_WORK_BETWEEN_SIGNALS / system.work)
+        system.mass, self.value = self.inflow, np.zeros((2, len(self.reachable)))
+        self.pause_after = 1 + int(WORK_BETWEEN_SIGNALS / system.work)
+
+    def attach(self, leader: Any) -> None:
+        super().attach(leader)
+        self.system.mass = self.inflow
+
+    @kernel
+    def read(self, x: Table, policy: Table) -> None:
+        _publish(self, x, policy)
 
 
 @inline
-def set_sources(flows: Flows, share: float, trickle: float) -> None:
-    """A share of the initial distribution starts, and a trickle enters every reachable state."""
+def set_sources(flows: Flows, share: float, source: float) -> None:
+    """A share of the initial distribution starts, and a source enters every reachable state."""
     initial, flows.source[:] = flows.dynamics.initial, 0.0
     for state in range(len(flows.reachable)):
         if flows.reachable[state]:
             mass = initial[state] * (share * UNIT) if state < len(initial) else 0.0
-            flows.source[flows.packing.slot_of[state]] = mass + trickle
+            flows.source[flows.packing.slot_of[state]] = mass + source
 
 
 @inline
@@ -127,13 +134,22 @@ def copy(source: Vector, target: Vector) -> None:
 
 
 @inline
+def worst_share(flows: Flows, amounts: Vector) -> float:
+    """The largest of some amounts at the states, as a share of its state's mass."""
+    worst = splat(0.0)
+    for slot in range(0, len(amounts), LANES):
+        worst = worse(magnitude(load(amounts, slot)) / (load(flows.inflow, slot) + TINY), worst)
+    return worst_of(worst)
+
+
+@inline
 def horizon_of(flows: Flows) -> int:
     """The number of layers."""
     return len(flows.packing.layer_start) - 1
 
 
-@kernel
-def publish(flows: Flows, x: Table, policy: Table) -> None:
+@inline
+def _publish(flows: Flows, x: Table, policy: Table) -> None:
     """Write the solution into (S, A) tables."""
     packing, flow, shares, available = flows.packing, flows.flow, flows.change, flows.dynamics.available
     for slot in range(0, packing.n_slots, LANES):

@@ -12,11 +12,10 @@ from occupancy.jit import Table, Vector
 from occupancy.polytope.l1_set import L1Set
 from occupancy.polytope.problem import Problem, Solution, dense_tables
 from occupancy.polytope.slopes import changes_of_terms, entry_derivatives
-from occupancy.solvers.cores import borrowed_core, is_plain
-from occupancy.solvers.leader_core import Sensitivity
-from occupancy.solvers.newton.single import sensitivity_newton
-from occupancy.solvers.primal_dual.single import solve_primal_dual, suits_primal_dual
-from occupancy.solvers.solve import checked_guess, solution_of
+from occupancy.solvers.engine import Sensitivity
+from occupancy.solvers.settings import MAX_ITERATIONS
+from occupancy.solvers.single import solve_newton
+from occupancy.solvers.solve import checked_guess
 
 _MOST_DENSE = 50_000_000
 _ON_BOUND = 1e-9
@@ -64,12 +63,12 @@ class Gradients:
         if not polytope.is_known or self._problem.is_on_transitions:
             return dense_tables(polytope, self.entries)
         # A transition that cannot happen yet has a derivative too, unless it would open a new state.
-        x, (dx, rises, *_), values = self._solution.x, self._change, self._solution.values
+        x, (dx, rises, *_), values = self._solution.x, self._change, self._values
         means, tables = self._row_means(self._through_values(), polytope.entries.upper).reshape(x.shape), []
         is_open = polytope.reachable if polytope.goal is None else polytope.reachable | polytope.goal
         for layer in range(len(widths) - 1):
             here, ahead = (slice(*layout.offsets[h : h + 2]) for h in (layer, layer + polytope.is_layered))
-            raw = polytope.discount * (dx[here, :, None] * values[ahead] + x[here, :, None] * rises[ahead])  # type: ignore[index]
+            raw = polytope.discount * (dx[here, :, None] * values[ahead] + x[here, :, None] * rises[ahead])
             tables.append((raw - means[here, :, None]) * is_open[ahead])
         return tables if polytope.is_layered else tables[0]
 
@@ -85,6 +84,10 @@ class Gradients:
             return raw - self._row_means(raw, p)[polytope.entries.pair]
         return self._of_set()
 
+    @functools.cached_property
+    def _values(self) -> Vector:
+        return np.where(self._problem.polytope.reachable, self._solution.values, 0.0)  # type: ignore[arg-type]
+
     @property
     def _q(self) -> Vector:
         entries, q = self._problem.polytope.entries, self._solution.q
@@ -92,7 +95,7 @@ class Gradients:
 
     def _through_values(self) -> Vector:
         polytope, solution, change = self._problem.polytope, self._solution, self._change
-        (pair, successor, _, _), values = polytope.entries, np.asarray(solution.values)
+        (pair, successor, _, _), values = polytope.entries, self._values
         moved = change.x.ravel()[pair] * values[successor] + solution.x.ravel()[pair] * change.values[successor]
         return polytope.discount * moved
 
@@ -107,7 +110,7 @@ class Gradients:
         x, dx = self._solution.x.ravel()[pair], self._change.x.ravel()[pair]
         slope, bend = entry_derivatives(polytope, problem.pieces(), q)
         extra = slope + (0 if problem.entry_loss is None else problem.entry_loss)
-        cost, p = np.asarray(self._solution.values)[successor] + extra, q / np.maximum(x, 1e-300)
+        cost, p = self._values[successor] + extra, q / np.maximum(x, 1e-300)
         raw = self._through_values() + dx * extra + bend * self._change.q / np.maximum(p, 1e-300)
 
         def at_extreme(chosen: Any, sign: float) -> Vector:
@@ -139,13 +142,6 @@ def gradients(problem: Problem, solution: Solution | ArrayLike, weights: ArrayLi
     if not isinstance(problem, Problem):
         raise ValueError(f"expected a Problem, not {type(problem).__name__}")
     table, guess = problem.polytope.layout.table("weights", weights), checked_guess(problem, solution)
-    exact = change = None
-    if is_plain(problem):
-        exact, change = sensitivity_newton(problem, guess.x, table)
-    elif suits_primal_dual(problem):
-        exact, change = solve_primal_dual(problem, guess, None, table)
-    if exact is None or change is None:
-        with borrowed_core(problem) as core:
-            core.guess(guess)
-            exact, change = solution_of(problem, core), core.sensitivity_to(table)
-    return Gradients(change.x.copy(), 0.0 - change.prices, problem, exact, change)
+    exact, change = solve_newton(problem, guess, MAX_ITERATIONS, False, table)
+    assert change is not None
+    return Gradients(change.x, 0.0 - change.prices, problem, exact, change)

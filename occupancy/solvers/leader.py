@@ -1,6 +1,7 @@
 """`Leader`: the minimiser of a growing sum of losses."""
 
 import copy
+import functools
 import math
 import threading
 import zlib
@@ -10,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from occupancy.errors import SolverError, real
+from occupancy.errors import real
 from occupancy.jit import Const, Table, Vector
 from occupancy.jit.callbacks import cause_of
 from occupancy.jit.direct import call_unchecked, entry_point
@@ -19,15 +20,17 @@ from occupancy.polytope.polytope import Polytope
 from occupancy.polytope.problem import Problem, Solution, checked_rate, dense_tables
 from occupancy.polytope.slopes import entry_derivatives, slopes_at
 from occupancy.regularisers.separable import Regulariser
-from occupancy.solvers.cores import core_for, is_plain
-from occupancy.solvers.diagnosis import check_bounded
-from occupancy.solvers.leader_core import adopt
-from occupancy.solvers.plugged_leader import GeneralPluggedLeader, PluggedLeader
-from occupancy.solvers.solve import CompiledSolver, Solver, check_solver, solution_of, solve
+from occupancy.solvers.continuation import go_back
+from occupancy.solvers.leader_core import LeaderCore, take_iterate
+from occupancy.solvers.plugged import CoupledPlugged, Plugged
+from occupancy.solvers.route import is_plain, route
+from occupancy.solvers.single import solution_of
+from occupancy.solvers.solve import CompiledSolver, Solver, check_solver, solve
 from occupancy.status import PAUSED, READY
 
-_SOLVER_STATE = 2  # raise it whenever a solver's state changes its meaning; older states are then ignored
+_SOLVER_STATE = 3  # raise it whenever a solver's state changes its meaning; older states are then ignored
 _FLOAT = np.dtype(np.float64)
+_COUNTERS = ("rank", "rest", "next_rest", "newton_steps", "factorisations")
 _UNPICKLED = ("_lock", "_add", "_step", "_advance", "_arrays")
 
 
@@ -48,11 +51,12 @@ class Leader:
     def _build(self, problem: Problem) -> None:
         solver: Any = self._solver
         if solver == "newton":
-            core = core_for(problem)
+            engines: Any = route(problem)
         else:
             solver = solver if isinstance(solver, CompiledSolver) else _ThroughPython(leader=self)
-            core = (PluggedLeader if is_plain(problem) else GeneralPluggedLeader)(problem, solver)
-        self.core, self._polytope, self._rows_version, self._shape = core, problem.polytope, 0, problem.polytope.shape
+            engines = (functools.partial(Plugged if is_plain(problem) else CoupledPlugged, solver),)
+        self.core = core = LeaderCore(problem, engines)
+        self._polytope, self._shape = problem.polytope, problem.polytope.shape
         self._has_rates = bool(core.rates.size)
         self._bind()
 
@@ -68,8 +72,11 @@ class Leader:
             raise ValueError(f"the new polytope must have the states and actions of {self._polytope.layout}")
         kept = dense_tables(self._polytope, old.entry_loss) if old.entry_loss.any() else None
         self._build(Problem(polytope, old.loss + old.loss_error, self._regulariser, eta, kept))
-        self._earlier_work.update(old.diagnostics())
-        self.core.guess(Solution(old.x, old.policy, 0.0, **(old.multipliers() if old.is_solved else {})))
+        self._earlier_work.update({name: getattr(old, name) for name in _COUNTERS[-2:]})
+        if old.x.any():
+            self.core.use_engine(
+                0, Solution(old.x, old.policy, 0.0, 0, *(old.engine.multipliers() if old.is_solved else ()))
+            )
 
     def add(self, loss: ArrayLike, eta: ArrayLike | None = None) -> None:
         """Add an (S, A) table to the sum, and take a new rate, or an (S, A) table of rates, if one is given."""
@@ -142,14 +149,10 @@ class Leader:
         try:
             while (status := self._advance(self.core)) == PAUSED:
                 pass
-            if status == READY:
-                return
-            error: BaseException = self.core.failure()
-        except SystemError as unwinding:
-            error = cause_of(unwinding)
-        if isinstance(error, SolverError):
-            check_bounded(self.problem, has_failed=True)
-        raise error
+        except SystemError as error:
+            raise cause_of(error) from None
+        if status != READY:
+            raise self.core.failure()
 
     @property
     def x(self) -> Table:
@@ -178,14 +181,14 @@ class Leader:
         """Over a confidence set, the minimiser's probability of each of the polytope's `entries`."""
         with self._lock:
             self._solve()
-            return self.core.transitions()
+            return self.core.engine.multipliers()[0]
 
     @property
     def solution(self) -> Solution:
         """The whole minimiser, with q and the multipliers."""
         with self._lock:
             self._solve()
-            return solution_of(self.problem, self.core)
+            return solution_of(self.problem, self.core.engine, self.x, self.policy, self.core.attempts())
 
     @property
     def eta(self) -> Any:
@@ -201,18 +204,13 @@ class Leader:
     def polytope(self) -> Polytope:
         """The set over which it minimises now."""
         with self._lock:
-            if self._rows_version != self.core.rows_version:
-                self._polytope = self._polytope.on_model(self.core.present_model(self._polytope.model))
-                self._rows_version = self.core.rows_version
-            return self._polytope
+            return self.core.polytope
 
     @property
     def problem(self) -> Problem:
         """The problem that `x` solves. Its loss is summed apart from the solver's state."""
         with self._lock:
-            core = self.core
-            on_entries = core.entry_loss if len(core.entry_loss) else None
-            return Problem(self.polytope, core.loss + core.loss_error, self._regulariser, self.eta, on_entries)
+            return self.core.problem()
 
     def reset(self, eta: ArrayLike | None = None) -> None:
         """Empty the sum, and take a new rate if one is given."""
@@ -230,18 +228,20 @@ class Leader:
         with self._lock:
             table = numbers("x", x, self._shape)
             self._solve()
-            adopt(self.core, table)
+            core = self.core
+            take_iterate(table, core.reachable, core.available, core.x, core.policy)
+            core.is_adopted = True
 
     def diagnostics(self) -> dict[str, float]:
         """Counters of the solver's work."""
-        return {name: count + self._earlier_work[name] for name, count in self.core.diagnostics().items()}
+        return {name: getattr(self.core, name) + self._earlier_work[name] for name in _COUNTERS[-2:]}
 
     def state(self) -> dict[str, Any]:
         """The sum and the rate, and under "solver" an opaque array with which `restore` goes on bit for bit."""
         with self._lock:
             self._solve()
             core = self.core
-            carried = np.concatenate([np.zeros(0), *(np.ravel(getattr(*part)) for part in core.carried())])
+            carried = np.concatenate([np.zeros(0), *(np.ravel(getattr(*part)) for part in self._carried())])
             own = {name: np.array(getattr(core, name)) for name in self._sums()}
             return own | {"eta": core.eta, "solver": np.append(carried, self._checksum(carried))}
 
@@ -259,14 +259,22 @@ class Leader:
                 raise ValueError(f"{name} must be finite")
             carried = np.array(as_array("solver", state.get("solver", [])), np.float64).ravel()
             core.restore(sums | {"eta": eta})
-            core.start_afresh()
-            core.make_room(len(carried) - 1)
-            parts = [(owner, name, np.shape(getattr(owner, name))) for owner, name in core.carried()]
+            fits = len(carried) > len(_COUNTERS) and carried[-1] == self._checksum(carried[:-1])
+            core.use_engine(int(carried[0]) if fits and carried[0] < len(core.route) else 0, None)
+            parts = [(owner, name, np.shape(getattr(owner, name))) for owner, name in self._carried()]
             ends = np.cumsum([0, *(math.prod(shape) for _, _, shape in parts)])
-            if len(carried) == ends[-1] + 1 and carried[-1] == self._checksum(carried[:-1]):
-                for (owner, name, shape), start, end in zip(parts, ends, ends[1:], strict=False):
-                    owner.restore({name: carried[start:end].reshape(shape)})
-                core.carry_on()
+            if fits and len(carried) == ends[-1] + 1:
+                go_back(
+                    [
+                        (*part[:2], carried[a:b].reshape(part[2]))
+                        for part, a, b in zip(parts, ends, ends[1:], strict=False)
+                    ]
+                )
+                core.engine.carry_on()
+                core.is_solved = True
+
+    def _carried(self) -> list[tuple[Any, str]]:
+        return [*((self.core, name) for name in (*_COUNTERS, "x", "policy")), *self.core.engine.carried()]
 
     def _sums(self) -> list[str]:
         return [name for name in ("loss", "loss_error", "entry_loss", "rates") if getattr(self.core, name).size]

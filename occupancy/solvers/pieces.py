@@ -42,7 +42,7 @@ class _Chain(_Functions):
 
 
 class Pieces(Struct):
-    """Sorted by target. A piece's factor at a pair is weight[piece, pair] * heat."""
+    """Sorted by target. A piece's factor at a pair is weight[piece, pair] * scale."""
 
     first: Indices  # of each target
     kind: Indices
@@ -52,10 +52,7 @@ class Pieces(Struct):
     weight: Table  # divided by each pair's rate
     has_rates: bool = True  # else the given weights serve
     is_homogeneous: bool  # `PolicyEntropy` is all that there is
-    heat: float  # 1 / eta
-    haze: float  # the weight of an entropy that smooths a hard problem for a while
-    tether: float  # that of the divergence from the x whose logarithms are `centre`
-    centre: Vector
+    scale: float  # 1 / eta
 
     def __init__(self, pieces: list[Piece], shape: tuple[int, int]) -> None:
         pieces = sorted(pieces, key=lambda piece: TARGETS.index(piece.target))
@@ -74,7 +71,7 @@ class Pieces(Struct):
         for piece in reversed(pieces if _USERS in self.kind else []):
             self.functions = _Chain(first=piece.function, rest=self.functions)
         self.is_homogeneous = not any(map(self.has, (PAIRS, COMPLEMENT, TRANSITIONS)))
-        self.weight, self.centre = self.given_weight.copy(), np.zeros(math.prod(shape) * self.is_homogeneous)
+        self.weight = self.given_weight.copy()
 
     def has(self, target: int) -> bool:
         """Whether some piece has this target."""
@@ -93,21 +90,12 @@ def _steepest_curve(function: Regulariser) -> float:
 
 
 @inline
-def is_scale_free(pieces: Pieces) -> bool:
-    """Whether no value depends on a mass."""
-    return pieces.is_homogeneous and not pieces.tether
-
-
-@inline
 def derivatives(pieces: Pieces, target: int, pair: int, log_x: float) -> Derivatives:
     """Of the sum of the pieces with this target."""
-    bend, bent = pieces.haze if target == PAIRS else 0.0, 0.0
-    slope = bend * log_x if bend else 0.0
-    if target == PAIRS and pieces.tether:
-        slope, bend = slope + pieces.tether * (log_x - pieces.centre[pair]), bend + pieces.tether
+    slope = bend = bend_decay = 0.0
     weights = pieces.weight if pieces.has_rates else pieces.given_weight
     for piece in range(np.uint64(pieces.first[target]), np.uint64(pieces.first[target + 1])):
-        weight, curve = weights[piece, np.uint64(pair)] * pieces.heat, pieces.curve[piece]
+        weight, curve = weights[piece, np.uint64(pair)] * pieces.scale, pieces.curve[piece]
         if pieces.kind[piece] == _ENTROPY:
             slope, bend = slope + weight * (log_x + 1), bend + weight
         elif weight > 0:
@@ -116,8 +104,12 @@ def derivatives(pieces: Pieces, target: int, pair: int, log_x: float) -> Derivat
                 own_bend = -curve * own_slope
             else:
                 own_slope, own_bend, curve = _ask_user(pieces, piece, log_x)
-            slope, bend, bent = slope + weight * own_slope, bend + weight * own_bend, bent + weight * own_bend * curve
-    return slope, bend, bent
+            slope, bend, bend_decay = (
+                slope + weight * own_slope,
+                bend + weight * own_bend,
+                bend_decay + weight * own_bend * curve,
+            )
+    return slope, bend, bend_decay
 
 
 @kernel
@@ -135,3 +127,8 @@ def divide_weights(pieces: Pieces, rates: Const[Table]) -> None:
     for piece in range(len(pieces.weight)):
         for pair in range(rates.size):
             pieces.weight[piece, pair] = pieces.given_weight[piece, pair] / rates.flat[pair]
+
+
+def is_homogeneous(regulariser: Regulariser) -> bool:
+    """Whether `PolicyEntropy` is all that there is, so that no value depends on a mass."""
+    return all(piece.target == "policy" for piece in regulariser.pieces())

@@ -14,7 +14,8 @@ import numpy as np
 from occupancy.errors import SolverError, TooLargeError
 from occupancy.jit import Table
 from occupancy.polytope.problem import Problem, Solution
-from occupancy.solvers.newton.single import solve_newton
+from occupancy.solvers.settings import MAX_ITERATIONS
+from occupancy.solvers.single import solve_newton
 
 MAX_WORK = 20_000_000
 
@@ -113,7 +114,7 @@ def solve_reference(problem: Problem, warm_start: Table | None, max_iter: int | 
     if warm_start is None:
         warm_start = np.ones(support.shape)
         with contextlib.suppress(SolverError):
-            warm_start = solve_newton(problem, None, None).x
+            warm_start = solve_newton(problem, None, MAX_ITERATIONS)[0].x
     masses = np.fmax(warm_start.max(axis=1), 1e-320)
     point = dual_point({}, {state: regulariser.pull(mp.log(masses[state]))[0] for state in states}, 1)
     for iterations in range(max_iter or 1000):

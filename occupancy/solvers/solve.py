@@ -8,17 +8,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from occupancy.errors import one_of, whole
+from occupancy.errors import flag, one_of, whole
 from occupancy.jit import Const, Struct, Table, virtual
 from occupancy.mdp.inputs import numbers
 from occupancy.polytope.problem import Problem, Solution
 from occupancy.solvers.conic import solve_clarabel, solve_cvxpy
-from occupancy.solvers.cores import borrowed_core, is_plain
-from occupancy.solvers.diagnosis import check_bounded
-from occupancy.solvers.leader_core import LeaderCore
-from occupancy.solvers.newton.single import solve_newton
-from occupancy.solvers.primal_dual.single import solve_primal_dual, suits_primal_dual
 from occupancy.solvers.reference import solve_reference
+from occupancy.solvers.route import is_plain
+from occupancy.solvers.settings import MAX_ITERATIONS
+from occupancy.solvers.single import solve_newton
 
 Solver = str | Callable[[Any], Solution | ArrayLike]
 _OTHER_SOLVERS: dict[str, Callable[..., Solution]] = {
@@ -53,12 +51,14 @@ def solve(
     warm_start: Solution | ArrayLike | None = None,
     *,
     max_iter: int | None = None,
+    verbose: bool = False,
 ) -> Solution:
     """Minimise <x, loss> + regulariser(x) / eta over the problem's polytope.
 
     `solver` is "newton", "clarabel", "cvxpy", "mpmath", or a callable that takes the problem and returns a
     `Solution` or just x. `warm_start`, an earlier solution or its x, changes only how long Newton takes.
-    Raises `SolverError` if the solver does not converge within `max_iter` iterations.
+    Raises `SolverError` if the solver does not converge within `max_iter` iterations. With `verbose`, Newton
+    prints a line for each iteration.
     """
     if not isinstance(problem, Problem):
         raise ValueError(f"expected a Problem, not {type(problem).__name__}")
@@ -69,20 +69,12 @@ def solve(
         checked = problem.solution(_x_of(answer), getattr(answer, "iterations", 0), getattr(answer, "q", None))
         return answer if isinstance(answer, Solution) else checked
     limit = None if max_iter is None else whole("max_iter", max_iter)
-    if isinstance(solver, str) and solver == "newton" and is_plain(problem):
-        return solve_newton(problem, _x_of(warm_start), limit)
-    check_solver(solver)
     guess = None if warm_start is None else checked_guess(problem, warm_start)
-    if solver == "newton":
-        check_bounded(problem)
-        if suits_primal_dual(problem) and (solution := solve_primal_dual(problem, guess, limit)[0]) is not None:
-            return solution
-        with borrowed_core(problem) as core:
-            if guess is not None:
-                core.guess(guess)
-            if limit is not None:
-                core.limit_iterations(limit)
-            return solution_of(problem, core)
+    if isinstance(solver, str) and solver == "newton":
+        return solve_newton(problem, guess, limit or MAX_ITERATIONS, verbose is not False and flag("verbose", verbose))[
+            0
+        ]
+    check_solver(solver)
     if solver == "mpmath" and not is_plain(problem):
         raise ValueError('solver="mpmath" takes a separable regulariser with one rate, on a known, layered model')
     return _OTHER_SOLVERS[solver](problem, guess and guess.x, limit)
@@ -94,24 +86,11 @@ def _x_of(given: Any) -> Any:
 
 def checked_guess(problem: Problem, guess: Any) -> Solution:
     """A solution, or just its x, as a `Solution` of the problem's shape."""
+    x, like = guess.x if isinstance(guess, Solution) else None, problem.loss
+    if type(x) is np.ndarray and x.shape == like.shape and x.dtype is like.dtype and x.flags.c_contiguous:
+        return guess
     x = numbers("warm_start", _x_of(guess), problem.polytope.shape)
-    return (
-        Solution(x, x, 0.0, 0, None, guess.values, guess.prices, guess.gain)
-        if isinstance(guess, Solution)
-        else Solution(x, x, 0.0)
-    )
-
-
-def solution_of(problem: Problem, core: LeaderCore) -> Solution:
-    """Let a leader that was built for `problem` solve it."""
-    if not core.finish():
-        error = core.failure()
-        check_bounded(problem, has_failed=True)
-        raise error
-    q, multipliers = core.transitions(), core.multipliers()
-    multipliers.setdefault("prices", np.zeros(0))
-    steps = int(core.diagnostics().get("newton_steps", 0))
-    return Solution(core.x.copy(), core.policy.copy(), problem.objective(core.x, q), steps, q, **multipliers)
+    return Solution(x, x, 0.0)
 
 
 def solve_batch(problems: Iterable[Problem], solver: Solver = "newton", threads: int | None = None) -> list[Solution]:

@@ -1,1 +1,1 @@
-"""Budgets on any polytope: the leader without them follows the loss plus prices times costs, and the prices move."""
+"""Budgets on any polytope: an engine without them follows the loss plus prices times costs, and the prices move."""

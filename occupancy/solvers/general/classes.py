@@ -4,11 +4,10 @@ import math
 
 import numpy as np
 
-from occupancy.jit import Vector, kernel
+from occupancy.jit import Const, Vector, kernel
 from occupancy.jit.wide import excess, plus, put, wide_at
 from occupancy.solvers.general.network import LOG_UNIT, UNIT, Network, span
 from occupancy.solvers.general.shares import Shares, equalise, normalise, take_last_step
-from occupancy.solvers.general.step import Step
 
 
 class Classes(Shares):
@@ -30,25 +29,25 @@ class Classes(Shares):
             change, curve = self.log_share[at] - self.network.log_scale[at], self.curve[at]
             self.slope[at] = self.gain[at] - self.stiffness[at] * math.expm1(-curve * change) / curve
             self.bend[at] = self.stiffness[at] * math.exp(-curve * change)
-            self.bent[at] = self.bend[at] * curve
+            self.bend_decay[at] = self.bend[at] * curve
 
 
 @kernel
-def plan_shares(classes: Classes, step: Step, is_scale_free: bool) -> float:
+def plan_shares(classes: Classes, gain_effect: Const[Vector], is_homogeneous: bool) -> float:
     """Find the next `log_share`. Returns the largest change in one, beyond rounding."""
     network, log_share, log_scale = classes.network, classes.log_share, classes.network.log_scale
-    heaviest, best, floor = 0, 0, math.log(network.trickle) - LOG_UNIT
+    heaviest, best, floor = 0, 0, math.log(network.source) - LOG_UNIT
     for at in range(classes.count):
         heaviest = at if log_scale[at] > log_scale[heaviest] else heaviest
     for at in range(classes.count):
-        classes.gain[at] = excess(wide_at(network.gain, at), wide_at(network.gain, heaviest)) + step.gain_rise[at]
-        classes.stiffness[at], classes.curve[at], log_share[at] = 1 / step.gain_effect[at], 1e-300, log_scale[at]
+        classes.gain[at] = excess(wide_at(network.gain, at), wide_at(network.gain, heaviest))
+        classes.stiffness[at], classes.curve[at], log_share[at] = 1 / gain_effect[at], 1e-300, log_scale[at]
         best = at if classes.gain[at] < classes.gain[best] else best
     for state in range(len(network.live)):
         classes.curve[network.component[state]] += (
             network.live[state] * network.mass[state] / UNIT * network.curve[state]
         )
-    if is_scale_free:  # the best class takes all
+    if is_homogeneous:  # the best class takes all
         is_tie = classes.gain[heaviest] - classes.gain[best] <= 1e-13 * network.temperature[network.anchor[best]]
         log_share[:] = floor
         log_share[heaviest if is_tie else best] = 0.0
@@ -63,12 +62,12 @@ def plan_shares(classes: Classes, step: Step, is_scale_free: bool) -> float:
     for at in range(classes.count):
         if max(log_share[at], log_scale[at]) > floor + 5:
             rounding = 4e-16 * (network.temperature[network.anchor[at]] / classes.stiffness[at] - 4 * log_scale[at])
-            change = max(change, abs(log_share[at] - log_scale[at]) - (0.0 if is_scale_free else min(rounding, 1e-10)))
+            change = max(change, abs(log_share[at] - log_scale[at]) - (0.0 if is_homogeneous else min(rounding, 1e-10)))
     return change
 
 
 @kernel
-def take_shares(classes: Classes, is_scale_free: bool) -> None:
+def take_shares(classes: Classes, is_homogeneous: bool) -> None:
     """Move the masses, and with them the gains, to the planned shares."""
     network = classes.network
     classes.evaluate()
@@ -77,6 +76,6 @@ def take_shares(classes: Classes, is_scale_free: bool) -> None:
             classes.log_share[network.component[state]] - network.log_scale[network.component[state]]
         )
     for at in range(classes.count):
-        rise = 0.0 if is_scale_free else classes.slope[at] - classes.gain[at]
+        rise = 0.0 if is_homogeneous else classes.slope[at] - classes.gain[at]
         put(network.gain, at, plus(wide_at(network.gain, at), (rise, 0.0)))
         network.log_scale[at] = classes.log_share[at]

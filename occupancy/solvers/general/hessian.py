@@ -4,27 +4,15 @@ import numpy as np
 
 from occupancy.jit import Const, Struct, Vector, inline, kernel, virtual
 from occupancy.jit.lanes import LANES, padded
-from occupancy.solvers.general.network import GROUND, Network, entries_of, pairs_of
+from occupancy.solvers.general.network import GROUND, Network, entries_of, leaked, pairs_of
 
 
 class Hessian(Struct):
-    """The product's parts. Subclasses solve with it, and find a policy's masses where the model has cycles."""
+    """Subclasses solve with it."""
 
     network: Network
-    is_coupled: bool  # a state's pairs do not respond one by one
-    rise: Vector  # of each state's value
-    advantage: Vector  # the change in each pair's
-    growth: Vector  # of ln x, at the mass that the response assumes
-    mass_growth: Vector
-    amount: Vector
-    imbalance: Vector  # of each state
     is_rough: bool  # the step is far from the solution, so it is not worth many iterations
     has_given_up: bool  # an iterative method did not converge
-
-    def __init__(self, network: Network, is_coupled: bool) -> None:
-        self.network, self.is_coupled = network, is_coupled
-        on_states = dict.fromkeys(("rise", "mass_growth", "imbalance"), len(network.live))
-        self.allocate(on_states | dict.fromkeys(("advantage", "growth", "amount"), len(network.used)))
 
     @virtual
     def factorise(self) -> None:
@@ -36,11 +24,6 @@ class Hessian(Struct):
         """Turn the nodes' imbalances from `amount` into rises, in place, that leave at most `reduction` of them."""
         raise NotImplementedError
 
-    @virtual
-    def find_masses(self, masses: Vector, tolerance: float) -> None:
-        """Turn what starts at each node into its visits under the policy. The network's masses are a guess."""
-        raise NotImplementedError
-
 
 def node_vector_size(network: Network) -> int:
     """The length of a vector over the nodes."""
@@ -48,31 +31,34 @@ def node_vector_size(network: Network) -> int:
 
 
 @kernel
-def add_rises(hessian: Hessian, nodes: Const[Vector]) -> None:
-    """Set `rise` from the nodes', and add its effect to `advantage`."""
-    network, rise, discount = hessian.network, hessian.rise, hessian.network.discount
-    lean, successor = network.lean, network.successor
-    for state in range(len(rise)):
-        rise[state] = 0.0 if network.node[state] == GROUND else nodes[network.node[state]]
+def take_rises(network: Network, nodes: Const[Vector]) -> None:
+    """Set `rise` from the nodes'."""
+    for state in range(len(network.rise)):
+        network.rise[state] = 0.0 if network.node[state] == GROUND else nodes[network.node[state]]
+
+
+@kernel
+def add_rises(network: Network) -> None:
+    """Add the effect of `rise` to `advantage`."""
+    rise, discount, marginal, successor = (
+        network.rise,
+        network.discount - network.restart,
+        network.marginal,
+        network.successor,
+    )
     for state in range(len(rise)):
         own = rise[state]
         for pair in pairs_of(network, state):
             ahead = 0.0
             for entry in entries_of(network, pair):
-                ahead += lean[entry] * (rise[successor[entry]] - own)
-            hessian.advantage[pair] += discount * ahead - leak_of(network, pair) * own
-
-
-@inline
-def leak_of(network: Network, pair: int) -> float:
-    """The share of a pair's flow that reaches no state."""
-    return 1 - network.discount if network.row_start[pair] < network.row_start[pair + 1] else 1.0
+                ahead += marginal[entry] * (rise[successor[entry]] - own)
+            network.advantage[pair] += discount * ahead - leaked(network, pair, own)
 
 
 @kernel
-def react(hessian: Hessian) -> None:
+def react(network: Network) -> None:
     """Set `growth` and `mass_growth` from `advantage`, and `amount` to the changes of the flows."""
-    network, advantage = hessian.network, hessian.advantage
+    advantage = network.advantage
     policy, bend, elasticity, used = network.policy, network.bend, network.elasticity, network.used
     for state in range(len(network.live)):
         if not network.live[state]:
@@ -80,27 +66,27 @@ def react(hessian: Hessian) -> None:
         along = softness = mean = 0.0
         for pair in pairs_of(network, state):
             along += policy[pair] * elasticity[pair] * advantage[pair]
-            if hessian.is_coupled and used[pair]:
+            if network.is_coupled and used[pair]:
                 softness += policy[pair] / bend[pair]
                 mean += policy[pair] / bend[pair] * advantage[pair]
-        hessian.mass_growth[state] = mass_growth = -along / network.stiffness[state]
+        network.mass_growth[state] = mass_growth = -along / network.stiffness[state]
         for pair in pairs_of(network, state):
             if used[pair]:
                 growth = -advantage[pair] / bend[pair]
-                if hessian.is_coupled:
+                if network.is_coupled:
                     growth = elasticity[pair] * mass_growth + (mean / softness - advantage[pair]) / bend[pair]
-                hessian.growth[pair], hessian.amount[pair] = growth, growth * network.flow[pair]
+                network.growth[pair], network.amount[pair] = growth, growth * network.flow[pair]
 
 
 @kernel
-def add_outflows(hessian: Hessian, shares: Const[Vector]) -> None:
+def add_outflows(network: Network, shares: Const[Vector]) -> None:
     """Add to `imbalance` what `amount` takes from each state, less what it brings there by the given `shares`."""
-    network, imbalance, successor = hessian.network, hessian.imbalance, hessian.network.successor
+    imbalance, successor = network.imbalance, network.successor
     for state in range(np.uint64(len(imbalance))):
         leaving = 0.0
         for pair in pairs_of(network, state):
-            amount = hessian.amount[pair] * network.discount
-            leaving += hessian.amount[pair] * leak_of(network, pair)
+            amount = network.amount[pair] * (network.discount - network.restart)
+            leaving += leaked(network, pair, network.amount[pair])
             for entry in entries_of(network, pair):
                 moved = amount * shares[entry] if successor[entry] != state else 0.0
                 imbalance[successor[entry]] -= moved
@@ -109,43 +95,49 @@ def add_outflows(hessian: Hessian, shares: Const[Vector]) -> None:
 
 
 @inline
-def mean_rise(hessian: Hessian, pair: int, sign: float) -> float:
+def mean_rise(network: Network, pair: int, sign: float) -> float:
     """Over the entries of a row that are free to move with this sign, weighted by how far they do."""
-    network, softness, mean = hessian.network, 0.0, 0.0
+    softness, mean = 0.0, 0.0
     for entry in entries_of(network, pair):
-        own = network.probability[entry] * max(network.give[entry] * sign, 0.0)
-        softness, mean = softness + own, mean + own * hessian.rise[network.successor[entry]]
+        own = network.probability[entry] * max(network.inverse_bend[entry] * sign, 0.0)
+        softness, mean = softness + own, mean + own * network.rise[network.successor[entry]]
     return mean / softness if softness > 0 else 0.0
 
 
 @inline
-def row_growth(hessian: Hessian, entry: int, means: tuple[float, float]) -> float:
+def row_growth(network: Network, entry: int, means: tuple[float, float]) -> float:
     """The change in an entry's ln q that `rise` causes at a fixed x."""
-    give = hessian.network.give[entry]
-    return abs(give) * ((means[0] if give > 0 else means[1]) - hessian.rise[hessian.network.successor[entry]])
+    inverse_bend = network.inverse_bend[entry]
+    return abs(inverse_bend) * ((means[0] if inverse_bend > 0 else means[1]) - network.rise[network.successor[entry]])
 
 
 @kernel
-def to_nodes(hessian: Hessian, nodes: Vector) -> None:
+def to_nodes(network: Network, nodes: Vector) -> None:
     """Sum `imbalance` by nodes, and clear it."""
     nodes[:] = 0.0
-    for state in range(len(hessian.imbalance)):
-        if hessian.network.node[state] != GROUND:
-            nodes[hessian.network.node[state]] += hessian.imbalance[state]
-        hessian.imbalance[state] = 0.0
+    for state in range(len(network.imbalance)):
+        if network.node[state] != GROUND:
+            nodes[network.node[state]] += network.imbalance[state]
+        network.imbalance[state] = 0.0
 
 
 @kernel
-def multiply(hessian: Hessian, nodes: Const[Vector], product: Vector) -> None:
-    """product = the Hessian times `nodes`."""
-    network = hessian.network
-    hessian.advantage[:] = 0.0
-    add_rises(hessian, nodes)
-    react(hessian)
-    add_outflows(hessian, network.lean)
-    for pair in range(len(network.used) if len(network.give) else 0):
-        means = mean_rise(hessian, pair, 1.0), mean_rise(hessian, pair, -1.0)
+def add_row_responses(network: Network, sign: float) -> None:
+    """Add to `imbalance`, with this sign, what `rise` moves within the rows at a fixed x."""
+    for pair in range(len(network.used) if len(network.inverse_bend) else 0):
+        means = mean_rise(network, pair, 1.0), mean_rise(network, pair, -1.0)
         for entry in entries_of(network, pair):
-            moved = network.flow[pair] * network.probability[entry] * row_growth(hessian, entry, means)
-            hessian.imbalance[network.successor[entry]] -= moved
-    to_nodes(hessian, product)
+            moved = network.flow[pair] * network.probability[entry] * row_growth(network, entry, means)
+            network.imbalance[network.successor[entry]] -= sign * moved
+
+
+@kernel
+def multiply(network: Network, nodes: Const[Vector], product: Vector) -> None:
+    """product = the Hessian times `nodes`."""
+    network.advantage[:] = 0.0
+    take_rises(network, nodes)
+    add_rises(network)
+    react(network)
+    add_outflows(network, network.marginal)
+    add_row_responses(network, 1.0)
+    to_nodes(network, product)

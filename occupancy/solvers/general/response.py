@@ -5,14 +5,12 @@ import math
 import numpy as np
 
 from occupancy.jit import Table, Vector, inline, kernel
-from occupancy.jit.wide import excess, minus, plus, put, wide_at
+from occupancy.jit.wide import Wide, excess, minus, plus, put, wide_at
 from occupancy.solvers.general.network import Network, pairs_of, set_policy, span
 from occupancy.solvers.general.rows import Rows
 from occupancy.solvers.general.shares import Shares, equalise, normalise, take_last_step
 from occupancy.solvers.pieces import COMPLEMENT, PAIRS, POLICY, TRANSITIONS, Pieces, derivatives
 
-# `PolicyEntropy` alone leaves the mass free. The Hessian then has this share of the temperature as a stiffness.
-_LEAST_STIFFNESS = 1e-7
 _MOST_BEND, _LEAST_REST = 1e307, 1e-304
 
 
@@ -33,13 +31,13 @@ class Response(Shares):
     rest_slope: Vector
     rest_bend: Vector
     entropy: Vector
-    own_bent: Vector
+    own_bend_decay: Vector
 
     def __init__(self, network: Network, rows: Rows, pieces: Pieces) -> None:
         self.has_complement = pieces.has(COMPLEMENT)
         super().__init__(network.n_actions, pieces.are_entropies(PAIRS, TRANSITIONS) and not self.has_complement)
         self.network, self.rows, self.pieces = network, rows, pieces
-        names = ("own_slope", "own_bend", "own_bent", "rest", "rest_slope", "rest_bend", "entropy")
+        names = ("own_slope", "own_bend", "own_bend_decay", "rest", "rest_slope", "rest_bend", "entropy")
         self.allocate(dict.fromkeys(names, network.n_actions))
         # Rows that depend on x are those from before the last step, so that step must be negligible.
         self.finest = self.tolerance if pieces.are_entropies(TRANSITIONS, TRANSITIONS) else 1e-11
@@ -54,11 +52,11 @@ class Response(Shares):
                 if network.row_start[pair] < network.row_start[pair + 1]:
                     worked = rows.follow(pair, self.log_mass + self.log_share[at])
                     self.own_bend[at] += rows.bend if worked else np.inf
-                    self.own_bent[at] += rows.bent
+                    self.own_bend_decay[at] += rows.bend_decay
         top_cost = wide_at(rows.cost, self.item[self.top])
         for at in span(0, self.count):
             self.own_slope[at] += excess(wide_at(rows.cost, self.item[at]), top_cost)
-            self.slope[at], self.bent[at] = self.own_slope[at] - self.rest_slope[at], self.own_bent[at]
+            self.slope[at], self.bend_decay[at] = self.own_slope[at] - self.rest_slope[at], self.own_bend_decay[at]
             self.bend[at] = self.own_bend[at] + self.entropy[at]
             if self.rest_bend[at] > 0:
                 self.bend[at] += min(self.rest_bend[at] * (self.share[at] / self.rest[at]), _MOST_BEND)
@@ -75,12 +73,16 @@ def _evaluate_terms(response: Response) -> None:
     response.top = top
     for at in span(0, response.count):
         pair, log_x = response.item[at], response.log_mass + response.log_share[at]
-        slope, bend, bent = derivatives(pieces, PAIRS, pair, log_x)
+        slope, bend, bend_decay = derivatives(pieces, PAIRS, pair, log_x)
         if network.row_start[pair] == network.row_start[pair + 1]:
             more = derivatives(pieces, TRANSITIONS, pair, log_x)
-            slope, bend, bent = slope + more[0], bend + more[1], bent + more[2]
+            slope, bend, bend_decay = slope + more[0], bend + more[1], bend_decay + more[2]
         policy_slope, response.entropy[at], _ = derivatives(pieces, POLICY, pair, response.log_share[at])
-        response.own_slope[at], response.own_bend[at], response.own_bent[at] = slope + policy_slope, bend, bent
+        response.own_slope[at], response.own_bend[at], response.own_bend_decay[at] = (
+            slope + policy_slope,
+            bend,
+            bend_decay,
+        )
         response.rest[at] = rest = others if np.int64(at) == top else 1 - share[at]
         response.rest_slope[at] = response.rest_bend[at] = 0.0
         if response.has_complement and response.count > 1:
@@ -101,12 +103,43 @@ def _load(response: Response, state: int) -> None:
 
 
 @kernel
-def respond(response: Response, state: int) -> bool:
-    """Set a state's policy, its value or its residue, and their derivatives. Returns whether that worked."""
-    network, share, bend = response.network, response.share, response.bend
+def respond(response: Response, state: int, sets_value: bool) -> bool:
+    """Set a state's best policy, and if asked its value and their derivatives. Returns success."""
+    network = response.network
     _load(response, state)
     if not equalise(response):
         return False
+    worked = True
+    if sets_value:
+        value = _differentiate(response, state)
+        put(network.value, state, value)
+        network.residue[state], worked = 0.0, abs(value[0]) < np.inf and network.stiffness[state] < np.inf
+    take_last_step(response)
+    for at in span(0, response.count):
+        network.log_policy[response.item[at]] = response.log_share[at]
+        set_policy(network, response.item[at], response.share[at])
+    return worked
+
+
+@kernel
+def linearise(response: Response, state: int) -> None:
+    """Keep a state's policy, set its derivatives, and set `cause` to the objective's gradient less the multipliers."""
+    network, mean = response.network, 0.0
+    _load(response, state)
+    for at in span(0, response.count):
+        response.share[at] = network.policy[response.item[at]]
+    response.evaluate()
+    value = minus(_differentiate(response, state), wide_at(network.gain, network.component[state]))
+    for at in span(0, response.count):
+        mean += response.share[at] * network.elasticity[response.item[at]] * response.slope[at]
+    for at in span(0, response.count):
+        network.cause[response.item[at]] = response.slope[at] - mean + excess(value, wide_at(network.value, state))
+
+
+@kernel
+def _differentiate(response: Response, state: int) -> Wide:
+    """Set how the policy and the value answer a change of mass, and return the value."""
+    network, share, bend = response.network, response.share, response.bend
     items, softness, lift = span(0, response.count), 0.0, 0.0
     for at in items:
         softness += share[at] / bend[at]
@@ -114,14 +147,14 @@ def respond(response: Response, state: int) -> bool:
     lift, below_top = lift / softness, 0.0
     for at in items:
         pair = response.item[at]
-        network.bend[pair] = bend[at]
+        network.bend[pair], network.pair_curve[pair] = bend[at], response.bend_decay[at] / bend[at]
         if response.rest_bend[at] > 0:
             network.elasticity[pair] = 1 + (lift - response.own_bend[at] + response.rest_bend[at]) / bend[at]
         else:
             network.elasticity[pair] = (lift + response.entropy[at]) / bend[at]
         below_top += 0.0 if np.int64(at) == response.top else share[at] * network.elasticity[pair]
     # Along the direction in which more mass would go, the slope is right to second order in the policy's error.
-    value = stiffness = bent = 0.0
+    value = stiffness = bend_decay = 0.0
     for at in items:
         elasticity = network.elasticity[response.item[at]]
         taken = share[at] * elasticity
@@ -129,26 +162,16 @@ def respond(response: Response, state: int) -> bool:
         value += taken * response.own_slope[at] + left * response.rest_slope[at] - share[at] * response.entropy[at]
         stiffness += taken * elasticity * response.own_bend[at]
         stiffness += share[at] * (elasticity - 1) * (elasticity - 1) * response.entropy[at]
-        bent += taken * elasticity * response.own_bent[at]
+        bend_decay += taken * elasticity * response.own_bend_decay[at]
         if response.rest[at] > 0:
             stiffness += response.rest_bend[at] * left * (left / response.rest[at])
     temperature = _mean_bend(response) if response.has_complement else 1 / softness
     network.temperature[state] = temperature + 1e-4 * abs(value)  # a residue is known to no more than that
-    network.stiffness[state] = stiffness = max(stiffness, _LEAST_STIFFNESS * temperature)
-    network.curve[state] = min(max(bent / stiffness, -4.0), 4.0)
-    whole = plus(wide_at(response.rows.cost, response.item[response.top]), (value, 0.0))
-    if network.is_layered:
-        put(network.value, state, whole)
-        network.residue[state] = 0.0
-    else:
-        network.residue[state] = excess(
-            minus(whole, wide_at(network.gain, network.component[state])), wide_at(network.value, state)
-        )
-    take_last_step(response)
-    for at in items:
-        network.log_policy[response.item[at]] = response.log_share[at]
-        set_policy(network, response.item[at], share[at])
-    return abs(whole[0]) < np.inf and stiffness < np.inf
+    network.stiffness[state], network.curve[state] = (
+        stiffness,
+        min(max(bend_decay / stiffness, -4.0), 4.0) if bend_decay else 0.0,
+    )
+    return plus(wide_at(response.rows.cost, response.item[response.top]), (value, 0.0))
 
 
 @inline
@@ -163,8 +186,7 @@ def _mean_bend(response: Response) -> float:
 @kernel
 def write_slopes(response: Response, out: Table) -> None:
     """The derivative in each x of the regulariser's terms in x, over eta."""
-    network, tether = response.network, response.pieces.tether
-    out[:] = response.pieces.tether = 0.0
+    network, out[:] = response.network, 0.0
     for state in range(len(network.live)):
         if network.live[state]:
             _load(response, state)
@@ -176,4 +198,3 @@ def write_slopes(response: Response, out: Table) -> None:
                     slope -= response.share[other] * response.entropy[other]
                     slope += 0.0 if other == at else response.rest_slope[other]
                 out.flat[response.item[at]] = slope
-    response.pieces.tether = tether

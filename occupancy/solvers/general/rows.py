@@ -7,9 +7,7 @@ import numpy as np
 from occupancy.jit import Indices, Struct, Table, inline, kernel, virtual
 from occupancy.jit.wide import Wide, excess, minus, plus, put, times, wide_at
 from occupancy.solvers.general.network import Network, Span, entries_of, span
-
-# A sum of differences in value needs twice the precision once its terms are this many times the state's temperature.
-_PLAIN_RANGE = 200.0
+from occupancy.solvers.settings import PLAIN_RANGE
 
 
 class Rows(Struct):
@@ -20,7 +18,7 @@ class Rows(Struct):
     cost: Table  # wide: the slope of a pair's loss to go
     depends_on_x: bool  # through `follow`
     bend: float  # what `follow` found
-    bent: float
+    bend_decay: float
     carried: ClassVar[tuple[str, ...]] = ()  # the fields that one solve leaves to the next
 
     def __init__(self, network: Network) -> None:
@@ -40,7 +38,7 @@ class Rows(Struct):
 
     @virtual
     def follow(self, pair: int, log_x: float) -> bool:
-        """Set a pair's `cost` at this x, with `bend` and `bent`. Returns whether that worked."""
+        """Set a pair's `cost` at this x, with `bend` and `bend_decay`. Returns whether that worked."""
         raise NotImplementedError
 
     @virtual
@@ -99,8 +97,7 @@ def mean_value(rows: Rows, pair: int) -> Wide:
         other = successor[entry]
         term = probability[entry] * excess((value[other, 0], value[other, 1]), pivot)
         mean, size = mean + term, size + abs(term)
-    temperature = network.temperature[pair // network.n_actions]
-    if size <= _PLAIN_RANGE * (1 - network.discount + network.is_layered) * temperature:
+    if network.is_layered and size <= PLAIN_RANGE * network.temperature[pair // network.n_actions]:
         return plus(pivot, (mean, 0.0))
     precise = pivot
     for entry in entries_of(network, pair):
@@ -112,5 +109,6 @@ def mean_value(rows: Rows, pair: int) -> Wide:
 def set_cost(rows: Rows, pair: int, ahead: Wide) -> None:
     """A pair's cost is its loss and the discounted cost of its row."""
     network = rows.network
-    own = (network.loss.flat[pair], network.loss_error.flat[pair] + network.toll)
-    put(rows.cost, pair, plus(own, times(ahead, network.discount)))
+    if not network.is_layered:
+        ahead = minus(times(ahead, network.discount), times(ahead, network.restart))
+    put(rows.cost, pair, plus((network.loss.flat[pair], network.loss_error.flat[pair]), ahead))

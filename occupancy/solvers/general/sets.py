@@ -1,16 +1,14 @@
 """Rows that are chosen from a set: a box, or an L1 ball."""
 
-import numpy as np
-
-from occupancy.jit import Const, Table, Vector, kernel
-from occupancy.polytope.l1_set import L1Set
+from occupancy.jit import Vector, kernel
 from occupancy.polytope.polytope import Polytope
 from occupancy.solvers.general.network import Network, entries_of
 from occupancy.solvers.general.rows import Rows
+from occupancy.solvers.own_model import bounds_of
 
 
 class SetRows(Rows):
-    """A box has `lower` and `upper`. A ball has lower = 0 and its centre as `upper`, and may move `free` anywhere."""
+    """The set is as `bounds_of` gives it."""
 
     lower: Vector
     upper: Vector
@@ -18,10 +16,7 @@ class SetRows(Rows):
 
     def __init__(self, network: Network, polytope: Polytope) -> None:
         super().__init__(network)
-        model, entries = polytope.model, polytope.entries
-        self.lower, self.upper, self.free = entries.lower.copy(), entries.upper.copy(), np.zeros(len(network.used))
-        if isinstance(model, L1Set):
-            set_balls(self, model.centre_values, model.radius)
+        self.lower, self.upper, self.free = bounds_of(polytope)
 
     @kernel
     def centre(self) -> None:
@@ -35,19 +30,3 @@ class SetRows(Rows):
             for entry in entries_of(network, pair):
                 room = self.upper[entry] - self.lower[entry]
                 network.probability[entry] = self.lower[entry] + max(share, 0.0) * room + free / count
-
-
-@kernel
-def set_box(rows: SetRows, lower: Const[Vector], upper: Const[Vector]) -> None:
-    """Take new bounds."""
-    for entry in range(len(rows.lower)):
-        rows.lower[entry], rows.upper[entry] = max(lower[entry], 0.0), min(upper[entry], 1.0)
-
-
-@kernel
-def set_balls(rows: SetRows, centre: Const[Vector], radius: Const[Table]) -> None:
-    """Take new centres and radii."""
-    for pair in range(len(rows.free)):
-        rows.free[pair] = min(radius.flat[pair] / 2, 1.0)
-        for entry in entries_of(rows.network, pair):
-            rows.lower[entry], rows.upper[entry] = 0.0 if rows.free[pair] > 0 else centre[entry], centre[entry]

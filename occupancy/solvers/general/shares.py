@@ -19,7 +19,7 @@ class Shares(Struct):
     share: Vector
     slope: Vector
     bend: Vector  # d slope / d log_share
-    bent: Vector  # bend times the curve
+    bend_decay: Vector  # bend times the curve
     move: Vector
     is_linear: bool  # every curve is 0
     tolerance: float  # of the last step, which is taken without another look at the slopes
@@ -27,11 +27,11 @@ class Shares(Struct):
 
     def __init__(self, size: int, is_linear: bool) -> None:
         self.item, self.is_linear, self.tolerance = np.zeros(size, np.int64), is_linear, 1e-7
-        self.allocate(dict.fromkeys(("log_share", "share", "slope", "bend", "bent", "move"), size))
+        self.allocate(dict.fromkeys(("log_share", "share", "slope", "bend", "bend_decay", "move"), size))
 
     @virtual
     def evaluate(self) -> None:
-        """Set each item's slope, bend and bent from the shares."""
+        """Set each item's slope, bend and bend_decay from the shares."""
         raise NotImplementedError
 
 
@@ -76,7 +76,7 @@ def _move(shares: Shares, multiplier: float, is_late: bool) -> None:
     for at in span(0, shares.count):
         move = (multiplier - slope[at]) / bend[at]
         if not shares.is_linear:
-            curve = shares.bent[at] / bend[at]
+            curve = shares.bend_decay[at] / bend[at]
             if abs(curve * move) < 0.02:
                 move *= 1 + curve * move / 2
             else:

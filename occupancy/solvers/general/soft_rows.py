@@ -30,7 +30,7 @@ class _Entries(Shares):
     def evaluate(self) -> None:
         for at in span(0, self.count):
             found = derivatives(self.pieces, TRANSITIONS, self.pair, self.log_mass + self.log_share[at])
-            self.slope[at], self.bend[at], self.bent[at] = found[0] + self.offset[at], found[1], found[2]
+            self.slope[at], self.bend[at], self.bend_decay[at] = found[0] + self.offset[at], found[1], found[2]
 
 
 class SoftRows(SetRows):
@@ -53,7 +53,7 @@ class SoftRows(SetRows):
         self.pieces, self.depends_on_x = pieces, True
         self.entries = _Entries(longest, pieces.are_entropies(TRANSITIONS, TRANSITIONS))
         self.entries.pieces, self.entries.offset = pieces, np.zeros(longest)
-        self.log_probability, network.lean, network.give = (np.zeros(size) for _ in range(3))
+        self.log_probability, network.marginal, network.inverse_bend = (np.zeros(size) for _ in range(3))
         self.is_tight, self.side = np.zeros(len(network.used), bool), np.zeros((2, size), np.int64)
         self.allocate({"log_p": (2, size), "p": (2, size), "score": (size, 2), "cost_at_one": self.cost.shape})
 
@@ -75,7 +75,7 @@ class SoftRows(SetRows):
     def follow(self, pair: int, log_x: float) -> bool:
         if not self.entries.is_linear:
             return _solve_row(self, pair, log_x)
-        self.bend, self.bent = derivatives(self.pieces, TRANSITIONS, pair, 0.0)[1], 0.0
+        self.bend, self.bend_decay = derivatives(self.pieces, TRANSITIONS, pair, 0.0)[1], 0.0
         put(self.cost, pair, plus(wide_at(self.cost_at_one, pair), (self.bend * log_x, 0.0)))
         return True
 
@@ -251,33 +251,33 @@ def _solve_row(rows: SoftRows, pair: int, log_x: float) -> bool:
         # No entry is free, so any score can be the base.
         first, end = network.row_start[pair], network.row_start[pair + 1]
         base = _score(rows, first + np.argmax(rows.p[0, first:end]))
-    cost, whole_bend, mean_bent = base, 0.0, 0.0
+    cost, whole_bend, mean_bend_decay = base, 0.0, 0.0
     for entry in own:
         slot = int(rows.is_tight[pair] and rows.side[0, entry] != _FREE)
-        network.probability[entry] = network.lean[entry] = p = rows.p[slot, entry]
-        rows.log_probability[entry], network.give[entry] = rows.log_p[slot, entry], 0.0
+        network.probability[entry] = network.marginal[entry] = p = rows.p[slot, entry]
+        rows.log_probability[entry], network.inverse_bend[entry] = rows.log_p[slot, entry], 0.0
         if p > 0:
-            slope, bend, bent = derivatives(rows.pieces, TRANSITIONS, pair, log_x + rows.log_p[slot, entry])
-            mean_bent += p * bent
+            slope, bend, bend_decay = derivatives(rows.pieces, TRANSITIONS, pair, log_x + rows.log_p[slot, entry])
+            mean_bend_decay += p * bend_decay
             if rows.side[slot, entry] == _FREE:
-                network.give[entry] = (1 - 2 * slot) / bend
+                network.inverse_bend[entry] = (1 - 2 * slot) / bend
             else:
                 dearer = accrued(accrued(_score(rows, entry), (-base[0], -base[1])), (slope, 0.0))
                 cost, whole_bend = accrued(cost, times(dearer, p)), whole_bend + p * bend
     for side in range(1 + rows.is_tight[pair]):
         sign, mass, softness = 1.0 - 2 * side, 0.0, 0.0
         for entry in own:
-            if network.give[entry] * sign > 0:
+            if network.inverse_bend[entry] * sign > 0:
                 mass += network.probability[entry]
-                softness += network.probability[entry] * network.give[entry] * sign
+                softness += network.probability[entry] * network.inverse_bend[entry] * sign
         if softness > 0:
             whole_bend += mass * (mass / softness)
             for entry in own:
-                if network.give[entry] * sign > 0:
-                    network.lean[entry] *= network.give[entry] * sign * (mass / softness)
+                if network.inverse_bend[entry] * sign > 0:
+                    network.marginal[entry] *= network.inverse_bend[entry] * sign * (mass / softness)
     if rows.is_tight[pair] and abs(filled[0]) < np.inf:
         cost = accrued(cost, _cost_of_filling(rows, pair, minus(filled, base)))
-    rows.bend, rows.bent = whole_bend, min(mean_bent, whole_bend)
+    rows.bend, rows.bend_decay = whole_bend, min(mean_bend_decay, whole_bend)
     set_cost(rows, pair, cost)
     return abs(cost[0]) < np.inf
 

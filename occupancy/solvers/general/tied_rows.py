@@ -13,11 +13,11 @@ from occupancy.jit.sorting import sort_indices
 from occupancy.jit.wide import Wide, excess, minus, plus, put, times, wide_at
 from occupancy.polytope.l1_set import L1Set
 from occupancy.polytope.polytope import Polytope
+from occupancy.solvers.general.filling import UNSEEN, GreedyFill, fill_in_order, meet_demands, place_leftovers
 from occupancy.solvers.general.network import LOG_UNIT, Network, entries_of, span
-from occupancy.solvers.general.pouring import UNSEEN, Pouring, meet_demands, place_leftovers, pour
 from occupancy.solvers.general.rows import add_inflows, find_pivot, layer_pairs, mean_value, set_cost
 from occupancy.solvers.general.sets import SetRows
-from occupancy.solvers.pieces import Pieces, is_scale_free
+from occupancy.solvers.pieces import Pieces
 
 _STIFFER = 30.0
 _TOLERANCE = 1e-13  # of a state's mass, in a group's demands
@@ -26,11 +26,11 @@ _TOLERANCE = 1e-13  # of a state's mass, in a group's demands
 class TiedRows(SetRows):
     """`order` lists each layer's live states from its offset on, the most favoured first."""
 
-    pouring: Pouring
+    fill: GreedyFill
     pieces: Pieces
     order: Indices
     order_end: Indices
-    best: Vector  # what the rows poured on the way back
+    best: Vector  # what the rows filled on the way back
     sure: Vector  # the mass that a state gets in any case
     target: Vector  # and the one that it has at its group's value
     tolerance: Vector
@@ -43,56 +43,56 @@ class TiedRows(SetRows):
     def __init__(self, network: Network, polytope: Polytope, pieces: Pieces) -> None:
         super().__init__(network, polytope)
         n_states, offsets = len(network.live), network.offsets
-        self.pouring, self.pieces = Pouring(network, isinstance(polytope.model, L1Set)), pieces
+        self.fill, self.pieces = GreedyFill(network, isinstance(polytope.model, L1Set)), pieces
         self.order = np.lexsort((~network.live, np.arange(len(offsets) - 1).repeat(np.diff(offsets))))
         self.order_end = offsets[:-1] + np.add.reduceat(network.live, offsets[:-1], dtype=np.int64)
         self.allocate(dict.fromkeys(("sure", "target", "tolerance", "group_mass"), n_states))
-        self.best, self.group_value = np.zeros(len(self.pouring.room)), np.zeros((n_states, 2))
+        self.best, self.group_value = np.zeros(len(self.fill.room)), np.zeros((n_states, 2))
         self.group_starts, self.members = np.zeros((2, n_states + 1), np.int64)
 
     @kernel
     def expect(self, layer: int) -> bool:
-        network, pouring, pool = self.network, self.pouring, _pool(self, layer)
+        network, fill, pool = self.network, self.fill, _pool(self, layer)
         if layer + 2 < len(network.offsets):
             _measure_sets(self, layer)
             _follow_leaders(network, layer + 1)
             _sort_by_value(self, self.order[network.offsets[layer + 1] : self.order_end[layer + 1]])
-            _pour_layer(self, layer)
-            for entry in span(pouring.row_start[pool], pouring.row_start[pool + 1]):
-                self.best[entry] = pouring.poured[entry]
+            _fill_layer(self, layer)
+            for entry in span(fill.row_start[pool], fill.row_start[pool + 1]):
+                self.best[entry] = fill.filled[entry]
         for pair in layer_pairs(network, layer):
             if network.used[pair]:
                 for entry in entries_of(network, pair):
-                    self.best[entry] = pouring.poured[entry]
-                    is_full = pouring.poured[entry] == pouring.room[entry]
+                    self.best[entry] = fill.filled[entry]
+                    is_full = fill.filled[entry] == fill.room[entry]
                     network.probability[entry] = self.upper[entry] if is_full else self.lower[entry] + self.best[entry]
-                if pouring.spare[pair] > 0 or self.free[pair] > 0:
-                    self.pivot[pair] = pouring.last[pair] if pouring.spare[pair] > 0 else pouring.last[pool]
+                if fill.spare[pair] > 0 or self.free[pair] > 0:
+                    self.pivot[pair] = fill.last[pair] if fill.spare[pair] > 0 else fill.last[pool]
                 if 0 < self.free[pair] < 0.5:  # its donor is exact, and a row's own rounding belongs to the likeliest
                     find_pivot(self, pair)
                 ahead = mean_value(self, pair)
                 if self.free[pair] > 0 and layer + 2 < len(network.offsets):
-                    gained = minus(wide_at(network.value, pouring.last[pool]), wide_at(network.value, self.pivot[pair]))
+                    gained = minus(wide_at(network.value, fill.last[pool]), wide_at(network.value, self.pivot[pair]))
                     ahead = plus(ahead, times(gained, self.free[pair]))
                 set_cost(self, pair, ahead)
         return True
 
     @kernel
     def spread(self, layer: int) -> None:
-        network, pouring, pool = self.network, self.pouring, _pool(self, layer)
+        network, fill, pool = self.network, self.fill, _pool(self, layer)
         if layer + 2 == len(network.offsets):
             return
         order, pooled = self.order[network.offsets[layer + 1] : self.order_end[layer + 1]], 0.0
         for state in order:
             self.sure[state], network.node[state], network.shift[state] = network.mass[state], network.home[state], 0.0
         for pair in layer_pairs(network, layer):
-            pouring.flow[pair] = flow = network.flow[pair]
+            fill.flow[pair] = flow = network.flow[pair]
             pooled += flow * self.free[pair]
             for entry in entries_of(network, pair):
                 self.sure[network.successor[entry]] += flow * self.lower[entry]
-        pouring.flow[pool] = pooled
-        for _ in range(0 if is_scale_free(self.pieces) else 2 * len(order) + 4):  # there, any best row will do
-            _pour_layer(self, layer)
+        fill.flow[pool] = pooled
+        for _ in range(0 if self.pieces.is_homogeneous else 2 * len(order) + 4):  # there, any best row will do
+            _fill_layer(self, layer)
             count, has_split = _merge_violators(self, order), False
             for index in range(count):
                 has_split |= _settle_group(self, order, self.group_starts[index], self.group_starts[index + 1])
@@ -112,14 +112,14 @@ def _pool(rows: TiedRows, layer: int) -> int:
 
 @inline
 def _measure_sets(rows: TiedRows, layer: int) -> None:
-    network, pouring, pool = rows.network, rows.pouring, _pool(rows, layer)
+    network, fill, pool = rows.network, rows.fill, _pool(rows, layer)
     for pair in layer_pairs(network, layer):
         spare = 1 - rows.free[pair]
         for entry in entries_of(network, pair):
-            pouring.room[entry], spare = rows.upper[entry] - rows.lower[entry], spare - rows.lower[entry]
-        pouring.spare[pair] = spare if network.used[pair] and spare > 2.0**-50 else 0.0
-    pouring.spare[pool] = pouring.row_start[pool + 1] > pouring.row_start[pool]
-    pouring.room[pouring.row_start[pool] : pouring.row_start[pool + 1]] = 1.0
+            fill.room[entry], spare = rows.upper[entry] - rows.lower[entry], spare - rows.lower[entry]
+        fill.spare[pair] = spare if network.used[pair] and spare > 2.0**-50 else 0.0
+    fill.spare[pool] = fill.row_start[pool + 1] > fill.row_start[pool]
+    fill.room[fill.row_start[pool] : fill.row_start[pool + 1]] = 1.0
 
 
 @inline
@@ -144,15 +144,15 @@ def _sort_by_value(rows: TiedRows, order: Indices) -> None:
 
 
 @kernel
-def _pour_layer(rows: TiedRows, layer: int) -> None:
-    network, pouring, pool = rows.network, rows.pouring, _pool(rows, layer)
+def _fill_layer(rows: TiedRows, layer: int) -> None:
+    network, fill, pool = rows.network, rows.fill, _pool(rows, layer)
     order = rows.order[network.offsets[layer + 1] : rows.order_end[layer + 1]]
     for pair in layer_pairs(rows.network, layer):
-        pouring.left[pair], pouring.last[pair] = pouring.spare[pair], order[0]
-    pouring.left[pool] = pouring.spare[pool]
-    pour(pouring, order)
+        fill.left[pair], fill.last[pair] = fill.spare[pair], order[0]
+    fill.left[pool] = fill.spare[pool]
+    fill_in_order(fill, order)
     for pair in layer_pairs(rows.network, layer):
-        pouring.left[pair] = 0.0
+        fill.left[pair] = 0.0
         if 0 < rows.free[pair] < 0.5:
             _drain_exactly(rows, pair)
 
@@ -160,15 +160,15 @@ def _pour_layer(rows: TiedRows, layer: int) -> None:
 @inline
 def _drain_exactly(rows: TiedRows, pair: int) -> None:
     """What a ball leaves its last donor is a difference of small numbers, and not what remains of 1."""
-    pouring, kept, donor = rows.pouring, -rows.free[pair], -1
+    fill, kept, donor = rows.fill, -rows.free[pair], -1
     for entry in entries_of(rows.network, pair):
-        if pouring.column[entry] == pouring.last[pair]:
+        if fill.column[entry] == fill.last[pair]:
             donor = int(np.int64(entry))
-        kept += pouring.room[entry] if pouring.poured[entry] == 0 or donor == np.int64(entry) else 0.0
+        kept += fill.room[entry] if fill.filled[entry] == 0 or donor == np.int64(entry) else 0.0
     if donor >= 0 and kept > 0:
-        kept = min(kept, pouring.room[donor])
-        pouring.inflow[pouring.last[pair]] += pouring.flow[pair] * (kept - pouring.poured[donor])
-        pouring.poured[donor] = kept
+        kept = min(kept, fill.room[donor])
+        fill.inflow[fill.last[pair]] += fill.flow[pair] * (kept - fill.filled[donor])
+        fill.filled[donor] = kept
 
 
 @inline
@@ -219,7 +219,7 @@ def _merge_violators(rows: TiedRows, order: Indices) -> int:
     starts, masses, values, count = rows.group_starts, rows.group_mass, rows.group_value, 0
     for at in range(len(order)):
         state, start = order[at], at
-        rows.target[state] = mass = rows.sure[state] + rows.pouring.inflow[state]
+        rows.target[state] = mass = rows.sure[state] + rows.fill.inflow[state]
         value = _value_at(rows.network, state, mass)
         while count and excess(wide_at(values, count - 1), value) > 0:
             count -= 1
@@ -231,18 +231,18 @@ def _merge_violators(rows: TiedRows, order: Indices) -> int:
     starts[count] = len(order)
     for index in range(count):
         for state in order[starts[index] : starts[index + 1]]:
-            rows.pouring.group[state] = order[starts[index]]
+            rows.fill.group[state] = order[starts[index]]
     return count
 
 
 @kernel
 def _settle_group(rows: TiedRows, order: Indices, start: int, end: int) -> bool:
     """Give each member its target. If that cannot be done, put those who want more first, and return True."""
-    network, pouring, group = rows.network, rows.pouring, order[start:end]
+    network, fill, group = rows.network, rows.fill, order[start:end]
     members, leader, has_split = rows.members[: end - start], group[0], False
     for at in range(len(group)):
         members[at] = state = group[at]
-        pouring.demand[state] = rows.target[state] - rows.sure[state]
+        fill.demand[state] = rows.target[state] - rows.sure[state]
         rows.tolerance[state] = _TOLERANCE * rows.target[state]
         if rows.target[state] / network.stiffness[state] > rows.target[leader] / network.stiffness[leader]:
             leader = state
@@ -254,17 +254,17 @@ def _settle_group(rows: TiedRows, order: Indices, start: int, end: int) -> bool:
     if len(group) == 1:
         return False
     sort_indices(members, rows.target)
-    meet_demands(pouring, members, pouring.group[leader], rows.tolerance)
-    place_leftovers(pouring, members)
+    meet_demands(fill, members, fill.group[leader], rows.tolerance)
+    place_leftovers(fill, members)
     is_short = is_flooded = False
     for state in members[:-1]:
-        is_short |= pouring.is_marked[state]
-        is_flooded |= rows.sure[state] + pouring.inflow[state] > rows.target[state] + 10 * rows.tolerance[state]
+        is_short |= fill.is_marked[state]
+        is_flooded |= rows.sure[state] + fill.inflow[state] > rows.target[state] + 10 * rows.tolerance[state]
     count = 0
     for is_first in (True, False):
         for state in members if is_short or is_flooded else members[:0]:
             # The last search, from the heaviest member, saw all who could pass mass on to it.
-            if is_first == (pouring.is_marked[state] or (is_flooded and pouring.taken[state] != UNSEEN)):
+            if is_first == (fill.is_marked[state] or (is_flooded and fill.taken[state] != UNSEEN)):
                 group[count], count = state, count + 1
         has_split |= 0 < count < len(group)
     return has_split
@@ -272,22 +272,22 @@ def _settle_group(rows: TiedRows, order: Indices, start: int, end: int) -> bool:
 
 @inline
 def _take_rows(rows: TiedRows, layer: int) -> None:
-    """Set the probabilities from what was poured, and each pair's `push`."""
-    network, pouring, pool = rows.network, rows.pouring, _pool(rows, layer)
-    value, pooled, pool_push = network.value, pouring.row_start[pool] - network.offsets[layer + 1], 0.0
+    """Set the probabilities from what was filled, and each pair's `excess_cost`."""
+    network, fill, pool = rows.network, rows.fill, _pool(rows, layer)
+    value, pooled, pool_excess = network.value, fill.row_start[pool] - network.offsets[layer + 1], 0.0
     cheapest = (np.inf, 0.0)
-    for entry in span(pouring.row_start[pool], pouring.row_start[pool + 1]):
-        cheapest = wide_at(value, pouring.column[entry]) if rows.best[entry] > 0 else cheapest
-    for entry in span(pouring.row_start[pool], pouring.row_start[pool + 1]):
-        pool_push += pouring.poured[entry] * excess(wide_at(value, pouring.column[entry]), cheapest)
+    for entry in span(fill.row_start[pool], fill.row_start[pool + 1]):
+        cheapest = wide_at(value, fill.column[entry]) if rows.best[entry] > 0 else cheapest
+    for entry in span(fill.row_start[pool], fill.row_start[pool + 1]):
+        pool_excess += fill.filled[entry] * excess(wide_at(value, fill.column[entry]), cheapest)
     for pair in layer_pairs(network, layer):
         free, pivot = rows.free[pair], wide_at(value, rows.pivot[pair])
-        push = free * pool_push
+        excess_cost = free * pool_excess
         for entry in entries_of(network, pair) if network.used[pair] else span(0, 0):
-            successor, poured = network.successor[entry], pouring.poured[entry]
-            network.probability[entry] = rows.lower[entry] + poured
+            successor, filled = network.successor[entry], fill.filled[entry]
+            network.probability[entry] = rows.lower[entry] + filled
             if free > 0:
-                network.probability[entry] += free * pouring.poured[pooled + successor]
-            push += (poured - rows.best[entry]) * excess(wide_at(value, successor), pivot)
-            push += network.probability[entry] * network.shift[successor]
-        network.push[pair] = push
+                network.probability[entry] += free * fill.filled[pooled + successor]
+            excess_cost += (filled - rows.best[entry]) * excess(wide_at(value, successor), pivot)
+            excess_cost += network.probability[entry] * network.shift[successor]
+        network.excess_cost[pair] = excess_cost

@@ -88,7 +88,7 @@ class SparseCycles(IterativeSystem):
     @kernel
     def solve(self, vector: Vector) -> None:
         start_iterating(self, vector)
-        iterate(self, np.inf)
+        iterate(self)
         unscale(self, self.solution, vector)
 
 

@@ -63,21 +63,20 @@ def start_iterating(system: IterativeSystem, vector: Vector) -> None:
 
 
 @kernel
-def iterate(system: IterativeSystem, most_growth: float) -> bool:
-    """Find `solution`. Returns False if conjugate gradients were too slow, or lost a state of tiny mass."""
+def iterate(system: IterativeSystem) -> None:
+    """Find `solution`. Conjugate gradients give up if they are too slow, or lose a state of tiny mass."""
     energy, first = _take_step(system, -1.0)
     previous, worst = energy, first
     # The energy is blind to states of tiny mass, so it is each state's relative imbalance that has to fall.
     for _ in range(system.patience):
-        if not first * system.reduction < worst < first * most_growth:
+        if not first * system.reduction < worst < np.inf:
             break
         length = energy / system.multiply(energy / previous)
         if not 0 < length < np.inf:
             break
         previous, (energy, worst) = energy, _take_step(system, length)
         system.iterations += 1
-    system.leftover = worst
-    return worst <= first * system.reduction
+    system.leftover, system.has_given_up = worst, not worst <= first * system.reduction
 
 
 @inline

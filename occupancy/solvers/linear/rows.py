@@ -1,11 +1,9 @@
 """A sparse model's transitions in the solver's order, and the products with them."""
 
 import numpy as np
-from scipy import sparse
 
 from occupancy.jit import Const, Flags, Indices, Links, Vector, inline, kernel
 from occupancy.mdp.dynamics import Dynamics, count_entries, first_successor, row_span
-from occupancy.solvers.linear.cholesky import Cholesky
 from occupancy.solvers.linear.packing import Packing, extent, pair_of, repeats
 from occupancy.solvers.linear.slices import Slices, multiply_rows
 from occupancy.solvers.linear.system import FlowSystem
@@ -17,7 +15,6 @@ class SparseRows(FlowSystem):
     original: Indices  # for each layer but the last, the first one like it
     leaving: Slices  # columns count from the start of their layer
     entering: Slices
-    _factor: "Cholesky | None"
 
     def __init__(self, packing: Packing, is_coupled: bool, dynamics: Dynamics) -> None:
         super().__init__(packing, is_coupled)
@@ -26,7 +23,7 @@ class SparseRows(FlowSystem):
         _drop_repeats(self, dynamics, self.listed)
 
     def load(self, dynamics: Dynamics) -> None:
-        packing, self._dynamics, self._factor = self.packing, dynamics, None
+        packing = self.packing
         pairs, slots, probabilities = _entries(packing, dynamics, self.listed)
         probabilities *= self.discount
         own_slots, own_pairs, widest = slots, pairs, int(packing.widths.max())
@@ -67,15 +64,6 @@ def spread_layer(system: SparseRows, layer: int, flow: Vector, inflow: Vector) -
         _, _, first, width = extent(system.packing, layer)
         like = system.packing.layer_start[system.original[layer] + system.packing.is_layered]
         multiply_rows(system.entering, like, flow, inflow[first : first + width], True)
-
-
-def hessian_factor(packing: Packing, dynamics: Dynamics) -> Cholesky:
-    """Room for the factor of E W E^T."""
-    shape = (packing.n_pairs, packing.n_slots)
-    pairs = packing.first_pair[:, None] + packing.stride[:, None] * np.arange(packing.n_actions)
-    own = (np.ones(pairs.size), pairs.ravel(), np.arange(0, pairs.size + 1, packing.n_actions))
-    rows, columns, probabilities = _entries(packing, dynamics, packing.slot_of >= 0)
-    return Cholesky(sparse.csc_array(own, shape).tocsr() - sparse.csr_array((probabilities, (rows, columns)), shape))
 
 
 @kernel

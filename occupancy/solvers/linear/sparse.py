@@ -1,4 +1,4 @@
-"""The flow system of a sparse, layered model: conjugate gradients, and a Cholesky factor where they fail.
+"""The flow system of a sparse, layered model, by conjugate gradients.
 
 The unknown is each state's rise of V over the weighted mean of its successors' rises. A sweep back turns
 that into V, and a sweep forward carries imbalances on to the last layer. In these terms the Hessian is the
@@ -6,34 +6,26 @@ states' own weights, plus a term for how much the actions differ. The number of 
 how long the model remembers an action: up to the square root of the horizon, and often not at all.
 """
 
-import numpy as np
-
-from occupancy.jit import Vector, inline, kernel, virtual
+from occupancy.jit import Vector, inline, kernel
 from occupancy.jit.lanes import LANES, fma, if_less, load, splat, store, total
 from occupancy.mdp.dynamics import Dynamics
-from occupancy.solvers.linear.cholesky import factorise_gram, solve_in_place
 from occupancy.solvers.linear.iterative import IterativeSystem, iterate, keep_weights, start_iterating, unscale
 from occupancy.solvers.linear.packing import Packing
-from occupancy.solvers.linear.rows import expect_layer, hessian_factor, spread_layer
+from occupancy.solvers.linear.rows import expect_layer, spread_layer
 from occupancy.solvers.linear.system import weigh
 
 _CACHED_PAIRS = 200_000
-# A factor is the last resort if the cubes of the layers' widths sum to less than this.
-_MOST_CUBES = 1e12
-_MOST_GROWTH = 1e4  # of the worst imbalance; what it gains on the way returns as rounding error
 
 
 class SparseSystem(IterativeSystem):
     """A product with the Hessian is a sweep back and a sweep forward."""
 
     keeps_layers: bool  # else `moved` holds one layer at a time, as memory sets the pace
-    can_factorise: bool
 
     def __init__(self, packing: Packing, is_coupled: bool, dynamics: Dynamics) -> None:
         self.keeps_layers = packing.n_pairs <= _CACHED_PAIRS
         n_moved = packing.n_pairs if self.keeps_layers else int(packing.widths.max()) * packing.n_actions
         super().__init__(packing, is_coupled, dynamics, n_moved)
-        self.can_factorise = bool(np.sum(packing.widths**3.0) < _MOST_CUBES) and not is_coupled
 
     @kernel
     def factorise(self, weight: Vector, scale: Vector) -> None:
@@ -46,22 +38,11 @@ class SparseSystem(IterativeSystem):
 
     @kernel
     def solve(self, vector: Vector) -> None:
-        has_fallback = self.is_last_resort and self.can_factorise
         start_iterating(self, vector)
         self.moved[:] = 0.0
         _sweep_forward(self)
-        if iterate(self, _MOST_GROWTH if has_fallback else np.inf) or not has_fallback:
-            unscale(self, self.solution, vector)
-        else:
-            self.solve_directly(vector)
-
-    @virtual
-    def solve_directly(self, vector: Vector) -> None:
-        """The same by a sparse factor, which is planned on first need."""
-        if self._factor is None:
-            self._factor = hessian_factor(self.packing, self._dynamics)
-        factorise_gram(self._factor, self.weight, self.scale)
-        solve_in_place(self._factor, vector)
+        iterate(self)
+        unscale(self, self.solution, vector)
 
 
 @inline

@@ -5,8 +5,8 @@ from occupancy.jit import Flags, Struct, Vector, inline, virtual
 from occupancy.jit.lanes import LANES, Lanes, fma, load, splat, store
 from occupancy.mdp.dynamics import Dynamics
 from occupancy.solvers.linear.packing import Packing
+from occupancy.solvers.settings import MAX_FACTOR_ENTRIES
 
-MAX_FACTOR_ENTRIES = 250_000_000
 TINY = 1e-300  # added to a mass, so that a slot without one can be divided by
 
 
@@ -35,7 +35,7 @@ class FlowSystem(Struct):
     mass: Vector  # the solver's own array of inflows
     reduction: float
     leftover: float  # the worst imbalance that it left
-    is_last_resort: bool  # the solver is in trouble, so an exact solve is worth any time
+    has_given_up: bool
     changed: Flags  # if it is set, `load` may pass over the rows of the dynamics that it does not flag
 
     def __init__(self, packing: Packing, is_coupled: bool) -> None:

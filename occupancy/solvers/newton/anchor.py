@@ -42,7 +42,7 @@ def anchor(newton: NewtonState) -> None:
 
     Any positive levels will do. A state whose level is not a positive number gets a cold guess.
     """
-    packing, dynamics, rate = newton.packing, newton.dynamics, newton.rate * newton.stage
+    packing, dynamics, rate = newton.packing, newton.dynamics, newton.rate
     loss_error, excess = newton.scratch[0], newton.scratch[1]
     for layer in range(horizon_of(newton) - 1, -1, -1):
         width = packing.layer_start[layer + 1] - packing.layer_start[layer]
@@ -74,13 +74,13 @@ def keep_levels(newton: NewtonState) -> None:
 def shift_slack(newton: NewtonState, loss: Const[Table], weight: float, eta: float) -> None:
     """Begin a solve from the last one's V, now that `newton.loss` has grown by weight * loss."""
     slack, previous, place, rate = newton.slack, newton.previous, newton.packing.table_place, eta * newton.link.gain
-    cooling, shrinkage, newton.rate = rate / newton.rate, splat(0.0), rate
-    if newton.rounding == np.inf or newton.phase == FAILED or newton.stage < 1:  # the slack is not the last loss's
+    rate_growth, shrinkage, newton.rate, newton.eta = rate / newton.rate, splat(0.0), rate, eta
+    if newton.rounding == np.inf or newton.phase == FAILED:  # the slack is not the last loss's
         keep_levels(newton)
         begin(newton, SEARCH)
         return
     for pair in range(0, len(place), LANES):
-        kept, moved = load(slack, pair) * cooling, gather(loss, place, pair) * (rate * weight)
+        kept, moved = load(slack, pair) * rate_growth, gather(loss, place, pair) * (rate * weight)
         store(previous, pair, load(slack, pair))
         store(slack, pair, kept + moved)
         shrinkage = larger((0.0 - moved) / kept, shrinkage)

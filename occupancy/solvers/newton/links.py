@@ -25,9 +25,9 @@ class OwnLink(Link):
 
 
 class SumLink(Link):
-    """slack - 1 = the sum of pull * (x ** -curve - 1), less entropy * ln x. That is convex in ln x."""
+    """slack - 1 = the sum of coefficient * (x ** -curve - 1), less entropy * ln x. That is convex in ln x."""
 
-    pull: Vector
+    coefficient: Vector
     curve: Vector
     entropy: float
 
@@ -36,39 +36,39 @@ class SumLink(Link):
         terms = regulariser.terms()
         powers = [term for term in terms if term.kind != "entropy"]
         self.entropy = self.gain * sum(term.weight for term in terms if term.kind == "entropy")
-        self.pull = self.gain * np.array([term.weight * (term.power or 1.0) for term in powers], float)
+        self.coefficient = self.gain * np.array([term.weight * (term.power or 1.0) for term in powers], float)
         self.curve = 1 - np.array([term.power for term in powers], float)
 
     @kernel
     def invert(self, slack: Vector, log_x: Vector, bits: Vector, elasticity: Vector) -> None:
-        pulls, curves, entropy, total_pull = self.pull, self.curve, self.entropy, 0.0
-        for pull in pulls:
-            total_pull += pull
+        coefficients, curves, entropy, total_coefficient = self.coefficient, self.curve, self.entropy, 0.0
+        for coefficient in coefficients:
+            total_coefficient += coefficient
         for pair in range(0, len(slack), LANES):
             own = load(slack, pair)
             excess = if_less(own, np.inf, larger(own - 1.0, 0.0), 0.0)
             point, bend = load(log_x, pair), splat(1.0)
             for _ in range(100):
-                surplus, bend, bent = point * -entropy - excess - total_pull, splat(entropy), splat(0.0)
-                for term in range(len(pulls)):
-                    power = exp2(point * (-curves[term] * _BITS), 0.0) * pulls[term]
+                surplus, bend, bend_decay = point * -entropy - excess - total_coefficient, splat(entropy), splat(0.0)
+                for term in range(len(coefficients)):
+                    power = exp2(point * (-curves[term] * _BITS), 0.0) * coefficients[term]
                     surplus, bend = surplus + power, fma(power, curves[term], bend)
-                    bent = fma(power, curves[term] * curves[term], bent)
+                    bend_decay = fma(power, curves[term] * curves[term], bend_decay)
                 inverse = 1.0 / bend
-                step, curve = surplus * inverse, bent * inverse
+                step, curve = surplus * inverse, bend_decay * inverse
                 size = largest(magnitude(step))
                 if size < 0.3:
                     point += fma(step * step, curve * 0.5, step)
                     if size < 2e-5:
-                        bend -= bent * step
+                        bend -= bend_decay * step
                         break
                     continue
                 # Newton's step lands below the root, and so does the root of any one term. Take the highest.
                 point = if_less(bend, np.inf, point + step, -1e300)
                 if entropy > 0:
                     point = larger(excess / -entropy, point)
-                for term in range(len(pulls)):
-                    point = larger(log2(excess / pulls[term] + 1.0) / (-curves[term] * _BITS), point)
+                for term in range(len(coefficients)):
+                    point = larger(log2(excess / coefficients[term] + 1.0) / (-curves[term] * _BITS), point)
                 if largest(magnitude(step) / (1.0 - point)) < 1e-15:
                     break
             store(log_x, pair, point)
@@ -86,9 +86,9 @@ def sum_penalty(link: SumLink, slack: Vector, log_x: Vector) -> float:
     for pair in range(0, len(slack), LANES):
         point = load(log_x, pair)
         value = exp2(point * _BITS, 0.0) * point * link.entropy
-        for term in range(len(link.pull)):
+        for term in range(len(link.coefficient)):
             power = 1 - link.curve[term]
-            value -= (exp2(point * (power * _BITS), 0.0) / power if power else point) * link.pull[term]
+            value -= (exp2(point * (power * _BITS), 0.0) / power if power else point) * link.coefficient[term]
         sums += if_less(load(slack, pair), np.inf, value, 0.0)
     return total(sums) / link.gain
 

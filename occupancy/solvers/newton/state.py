@@ -1,7 +1,7 @@
 """What the Newton solver carries from one iteration, and one episode, to the next.
 
 With a multiplier V for each state, x follows from slack(s, a) = rate * (L(s, a) + E[V(s')] - V(s)) > 0 as
-`polytope.link` describes, and the optimal V balances every state's flow.
+`regularisers.link` describes, and the optimal V balances every state's flow.
 """
 
 import math
@@ -10,16 +10,15 @@ import numpy as np
 
 from occupancy.jit import Table, Vector, inline, kernel
 from occupancy.jit.lanes import LANES, if_less, load, log2, store
-from occupancy.mdp.layered import LayeredMDP
+from occupancy.polytope.problem import Problem
 from occupancy.regularisers.link import NO_MASS, Link, elasticity_at, slack_at
 from occupancy.solvers.flows import UNIT_EXPONENT, Flows, factorise_weights, set_sources
 from occupancy.solvers.linear.dense import DenseSystem
-from occupancy.solvers.linear.system import FlowSystem, solve_scaled
+from occupancy.solvers.linear.system import solve_scaled
 
 # The Hessian's weights may span this many binary digits.
 _WEIGHT_RANGE = 1800.0
 
-_CAREFUL_REDUCTION = 1e-6
 SEARCH, POLISH = 1, 2  # the phases of a solve, which ends as READY or FAILED
 
 
@@ -30,7 +29,7 @@ class NewtonState(Flows):
     blocks: DenseSystem  # the system again, if it is dense
     link: Link
     most_elastic: float  # the largest -d ln x / d ln slack over the x that float64 holds
-    least_mass: float  # in units; below it the trickle would show
+    least_mass: float  # in units; below it the source would show
     rate: float  # eta * link.gain
 
     previous: Vector  # the slack before the last move
@@ -55,14 +54,11 @@ class NewtonState(Flows):
     step_size: float  # the last step's largest relative change of x
     merit: float
     handover: float  # the mismatch at which the search gives way to polishing
-    stalls: int  # in this solve
-    last_stall: int  # the iteration of that, or of the last stage
-    stage: float  # the share of the loss that the slack stands for
     is_local: bool  # steps that ignore the couplings have paid so far in this solve
 
-    def __init__(self, mdp: LayeredMDP, system: FlowSystem, link: Link) -> None:
-        super().__init__(mdp.dynamics, mdp.reachable, system)
-        packing, self.layout, self.cause, self.log_x = system.packing, mdp.layout, "", np.zeros(0)
+    def __init__(self, problem: Problem, link: Link) -> None:
+        super().__init__(problem, False)
+        system, packing, self.log_x = self.system, self.packing, np.zeros(0)
         self.use_link(link)
         sizes = dict.fromkeys(("previous", "elasticity"), packing.n_pairs) | dict.fromkeys(
             ("level", "floor"), packing.n_slots
@@ -86,12 +82,11 @@ def begin(newton: NewtonState, phase: int) -> None:
     """Start a new solve in the given phase. If `rounding` is inf, it starts from `level`, else from `slack`."""
     newton.phase, newton.iterations, newton.residual = phase, 0, np.inf
     newton.is_sweeping = newton.is_dense and newton.factor_is_usable
-    newton.handover, newton.stalls, newton.is_local = 0.5, 0, True
-    newton.last_stall, newton.stage = 0, 1.0
+    newton.handover, newton.is_local, newton.factorisations = 0.5, True, 0
 
 
 @inline
-def _log_trickle(link: Link) -> float:
+def _log_source(link: Link) -> float:
     """The logarithm of the least x whose weight in the Hessian is within range."""
     floor = -_WEIGHT_RANGE * math.log(2)
     if link.is_power:
@@ -109,12 +104,12 @@ def _log_trickle(link: Link) -> float:
 @kernel
 def reset(newton: NewtonState) -> None:
     """Prepare to solve from `level`, on the model and the link as they now are."""
-    # A trickle enters every reachable state, so that no state's mass underflows. It is below 1e-361 for the
+    # A source enters every reachable state, so that no state's mass underflows. It is below 1e-361 for the
     # Tsallis regulariser, too small to show in any x. Where it is not, a solve that gets near it fails.
-    link, log_trickle = newton.link, _log_trickle(newton.link)
-    trickle = math.exp(log_trickle + UNIT_EXPONENT * math.log(2))
-    newton.least_mass = trickle * 1e15 if log_trickle > -800 else 0.0
-    set_sources(newton, 1.0, trickle)
+    link, log_source = newton.link, _log_source(newton.link)
+    source = math.exp(log_source + UNIT_EXPONENT * math.log(2))
+    newton.least_mass = source * 1e15 if log_source > -800 else 0.0
+    set_sources(newton, 1.0, source)
     newton.most_elastic = link.exponent
     for log_x in (-3.0, -10.0, -30.0, -100.0, -300.0, -690.0):
         newton.most_elastic = max(newton.most_elastic, elasticity_at(link, log_x, slack_at(link, log_x)))
@@ -151,7 +146,5 @@ def refactorise(newton: NewtonState) -> None:
 @inline
 def solve_for_step(newton: NewtonState, reduction: float) -> None:
     """Turn the imbalance in `step` into a change of V that leaves at most `reduction` of it."""
-    system = newton.system
-    system.reduction = min(reduction, _CAREFUL_REDUCTION) if newton.stalls else reduction
-    system.is_last_resort = newton.stalls > 0
-    solve_scaled(system, newton.step, newton.scale)
+    newton.system.reduction = reduction
+    solve_scaled(newton.system, newton.step, newton.scale)

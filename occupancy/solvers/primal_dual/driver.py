@@ -4,6 +4,7 @@ import numpy as np
 
 from occupancy.jit import inline, kernel
 from occupancy.jit.lanes import LANES, if_less, load, splat, total, worse, worst_of
+from occupancy.solvers.engine import CONVERGED, ILL_CONDITIONED, OUT_OF_ITERATIONS
 from occupancy.solvers.flows import UNIT, copy, factorise_weights
 from occupancy.solvers.primal_dual.point import (
     anchor,
@@ -20,7 +21,7 @@ from occupancy.solvers.primal_dual.step import carry_off, find_imbalances, find_
 from occupancy.status import FAILED, PAUSED, READY
 
 MOST_MAGNIFIED = 3e4  # past that, the rounding of a flow, a slope or a budget could show in the ninth digit
-_MOST_WEAR = 1e5
+_MOST_ROUNDING = 1e5
 _PATIENCE = 40
 _LEAST_MASS = 1e-120 * UNIT
 _DRIFT_PER_COST = 0.015
@@ -65,12 +66,15 @@ def _error_after(newton: PrimalDual, size: float) -> float:
 
 
 @inline
-def _wear(newton: PrimalDual) -> float:
+def _rounding_effect(newton: PrimalDual) -> float:
     """The largest change of an ln x that the slack's accumulated rounding can cause, in roundings."""
     worst = splat(0.0)
-    for pair in range(0, len(newton.wear), LANES):
+    for pair in range(0, len(newton.rounding_bound), LANES):
         worst = worse(
-            if_less(0.0, load(newton.flow, pair), load(newton.wear, pair) * load(newton.give, pair), 0.0), worst
+            if_less(
+                0.0, load(newton.flow, pair), load(newton.rounding_bound, pair) * load(newton.inverse_bend, pair), 0.0
+            ),
+            worst,
         )
     return worst_of(worst) * max(newton.noise, 1.0)
 
@@ -104,34 +108,40 @@ def _begin(newton: PrimalDual) -> None:
         forget_multipliers(newton)
     elif not (newton.has_start or newton.system.refactor_cost):  # it spares conjugate gradients
         follow_slack(newton)
-    newton.iterations, newton.size, newton.is_begun = 0, np.inf, True
+    newton.iterations, newton.factorisations, newton.size, newton.is_begun = 0, 0, np.inf, True
     newton.has_depth, newton.has_start = not newton.measures_depth, False
     newton.depth = 10.0 if newton.measures_depth else newton.depth
 
 
-@kernel
-def advance(newton: PrimalDual) -> int:
-    """Iterate until the solve ends or the budget is spent. Returns READY, FAILED or PAUSED."""
+@inline
+def _end(newton: PrimalDual, outcome: int) -> int:
+    newton.outcome = outcome
+    return READY if outcome == CONVERGED else FAILED
+
+
+@inline
+def iterate(newton: PrimalDual) -> int:
+    """Returns READY, FAILED or PAUSED."""
     if not newton.is_begun:
         _begin(newton)
-    for _ in range(newton.budget):
+    for _ in range(1 if newton.is_verbose else newton.pause_after):
         if newton.iterations >= min(_PATIENCE, newton.max_iterations):
-            return FAILED
-        newton.iterations, newton.total_iterations = newton.iterations + 1, newton.total_iterations + 1
+            return _end(newton, OUT_OF_ITERATIONS)
+        newton.iterations += 1
         needs_depth = newton.size < 1e-2 and not newton.has_depth
         renew_weights(newton, 1e-3 if needs_depth else _DRIFT_PER_COST * max(newton.system.refactor_cost, 2.0))
         if needs_depth:
             _measure_depth(newton)
         set_cause(newton)
         size, was_anchored = find_step(newton, 1.0), newton.is_anchored
-        if not (size < np.inf and newton.depth < MOST_MAGNIFIED):
-            return FAILED
-        error = _error_after(newton, max(size, newton.imbalance))
+        if not (size < np.inf and newton.depth < MOST_MAGNIFIED) or newton.system.has_given_up:
+            return _end(newton, ILL_CONDITIONED)
+        newton.error = _error_after(newton, max(size, newton.imbalance))
         newton.size = max(size, newton.imbalance)
         move_multipliers(newton)
         grow(newton, size)
-        if error <= newton.tolerance and newton.has_depth:
-            if was_anchored or _wear(newton) < _MOST_WEAR:
-                return READY if _is_trustworthy(newton) and _has_masses(newton) else FAILED
+        if newton.error <= newton.tolerance and newton.has_depth:
+            if was_anchored or _rounding_effect(newton) < _MOST_ROUNDING:
+                return _end(newton, CONVERGED if _is_trustworthy(newton) and _has_masses(newton) else ILL_CONDITIONED)
             anchor(newton)
     return PAUSED

@@ -35,7 +35,7 @@ _FAR = 0.05  # after a longer step, the policy is a better guide to the masses t
 
 
 @inline
-def _bent_growth(growth: Lanes, curve: Lanes, is_short: bool) -> Lanes:
+def _curved_growth(growth: Lanes, curve: Lanes, is_short: bool) -> Lanes:
     """The change of ln x at which a slope that is a pure power has changed as the linear step meant."""
     share = growth * curve
     near = growth * fma(fma(fma(share, 0.25, 1 / 3), share, 0.5), share, 1.0)
@@ -53,12 +53,12 @@ def grow(newton: PrimalDual, size: float) -> None:
         most = splat(np.inf) if is_short else log2(load(newton.inflow, slot)) + (_MOST_GAIN - UNIT_EXPONENT)
         for action in range(packing.n_actions):
             pair = packing.first_pair[slot] + action * packing.stride[slot]
-            growth = _bent_growth(load(newton.growth, pair), load(newton.curve, pair), is_short)
+            growth = _curved_growth(load(newton.growth, pair), load(newton.curve, pair), is_short)
             store(newton.bits, pair, smaller(most, fma(growth, 1 / LN2, load(newton.bits, pair))))
     newton.drift += size
     if size > _FAR:
         rebalance(newton)
-    evaluate(newton, newton.pulls)
+    evaluate(newton, newton.coefficients)
 
 
 @kernel
@@ -66,7 +66,7 @@ def rebalance(newton: PrimalDual) -> None:
     """Keep the policy, and give each state what enters it. With cycles, that is one step towards its true mass."""
     packing, sizes = newton.packing, (splat(0.0), splat(0.0))
     if not packing.is_layered:
-        evaluate(newton, newton.pulls)
+        evaluate(newton, newton.coefficients)
     copy(newton.source, newton.inflow)
     newton.system.spread(0, 1 - packing.is_layered, newton.flow, newton.inflow)
     copy(newton.bits, newton.flow)
@@ -81,10 +81,14 @@ def rebalance(newton: PrimalDual) -> None:
 
 
 @inline
-def _wear(newton: PrimalDual, common: float) -> None:
+def _add_rounding(newton: PrimalDual, common: float) -> None:
     """Note the rounding of a sum that gave the slack, whose other terms were at most `common`."""
     for pair in range(0, len(newton.slack), LANES):
-        store(newton.wear, pair, load(newton.wear, pair) + (magnitude(load(newton.slack, pair)) + common))
+        store(
+            newton.rounding_bound,
+            pair,
+            load(newton.rounding_bound, pair) + (magnitude(load(newton.slack, pair)) + common),
+        )
     newton.is_anchored = False
 
 
@@ -102,8 +106,12 @@ def move_multipliers(newton: PrimalDual) -> None:
         store(newton.slack, pair, load(newton.slack, pair) + load(newton.change, pair))
         for index in range(len(border.moves)):
             terms = abs(border.moves[index]) + abs(border.prices.price[index, 0])
-            store(newton.wear, pair, fma(magnitude(load(border.costs[index], pair)), terms, load(newton.wear, pair)))
-    _wear(newton, 2 * largest(most))
+            store(
+                newton.rounding_bound,
+                pair,
+                fma(magnitude(load(border.costs[index], pair)), terms, load(newton.rounding_bound, pair)),
+            )
+    _add_rounding(newton, 2 * largest(most))
 
 
 @inline
@@ -131,7 +139,7 @@ def anchor(newton: PrimalDual) -> None:
                 for index in range(len(border.limits)):
                     slack = plus(slack, times((border.costs[index, pair], 0.0), border.prices.price[index, 0]))
                 newton.slack[pair] = slack[0] + slack[1] if newton.used[pair] else 0.0
-    newton.wear[:], newton.is_anchored = 0.0, True
+    newton.rounding_bound[:], newton.is_anchored = 0.0, True
 
 
 @inline
@@ -142,25 +150,25 @@ def set_cause(newton: PrimalDual) -> None:
 
 
 @kernel
-def shift_slack(newton: PrimalDual, loss: Const[Table], eta: float) -> None:
-    """Keep x and the multipliers, now that `newton.loss` has grown by `loss`."""
-    cooling, newton.eta, newton.is_begun = eta / newton.eta, eta, False
+def shift_slack(newton: PrimalDual, loss: Const[Table], weight: float, eta: float) -> None:
+    """Keep x and the multipliers, now that `newton.loss` has grown by weight * loss."""
+    rate_growth, newton.eta, newton.is_begun = eta / newton.eta, eta, False
     for pair in range(0, len(newton.slack), LANES):
-        moved = gather(loss, newton.packing.table_place, pair) * (load(newton.used, pair) * eta)
-        store(newton.slack, pair, fma(load(newton.slack, pair), cooling, moved))
-        store(newton.wear, pair, load(newton.wear, pair) * cooling + magnitude(moved))
+        moved = gather(loss, newton.packing.table_place, pair) * (load(newton.used, pair) * (weight * eta))
+        store(newton.slack, pair, fma(load(newton.slack, pair), rate_growth, moved))
+        store(newton.rounding_bound, pair, load(newton.rounding_bound, pair) * rate_growth + magnitude(moved))
     for index in range(len(newton.border.limits)):
-        newton.border.prices.price[index, 0] *= cooling
-    _wear(newton, 0.0)
+        newton.border.prices.price[index, 0] *= rate_growth
+    _add_rounding(newton, 0.0)
 
 
 @kernel
 def forget_multipliers(newton: PrimalDual) -> None:
     """Set them to 0, and the slack to match."""
     newton.rises[:] = newton.border.prices.price[:] = 0.0
-    newton.slack[:] = newton.wear[:] = 0.0
-    shift_slack(newton, newton.loss, newton.eta)
-    shift_slack(newton, newton.loss_error, newton.eta)
+    newton.slack[:] = newton.rounding_bound[:] = 0.0
+    shift_slack(newton, newton.loss, 1.0, newton.eta)
+    shift_slack(newton, newton.loss_error, 1.0, newton.eta)
 
 
 @kernel
@@ -180,7 +188,7 @@ def start_at(newton: PrimalDual, x: Const[Table]) -> None:
         store(newton.bits, pair, if_less(0.0, load(newton.used, pair), -1000.0 if x.size else even, NO_MASS))
     take_x(newton, x)
     rebalance(newton)
-    evaluate(newton, newton.pulls)
+    evaluate(newton, newton.coefficients)
     newton.drift, newton.is_cold, newton.has_start = np.inf, False, True
 
 

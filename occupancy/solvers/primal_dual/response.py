@@ -33,24 +33,24 @@ _LEAST_BITS = -1020.0  # of a normal float
 
 @inline
 def _terms(
-    newton: PrimalDual, pulls: Table, target: int, pair: int, x: Lanes, bits: Lanes
+    newton: PrimalDual, coefficients: Table, target: int, pair: int, x: Lanes, bits: Lanes
 ) -> tuple[Lanes, Lanes, Lanes, Lanes]:
-    """The value, slope, bend and bent of the pieces with this target. `bits` is log2 of their argument."""
-    value = slope = bend = bent = splat(0.0)
+    """The value, slope, bend and bend_decay of the pieces with this target. `bits` is log2 of their argument."""
+    value = slope = bend = bend_decay = splat(0.0)
     for piece in range(np.uint64(newton.pieces.first[target]), np.uint64(newton.pieces.first[target + 1])):
-        pull, curve = load(pulls[piece], pair), newton.pieces.curve[piece]
+        coefficient, curve = load(coefficients[piece], pair), newton.pieces.curve[piece]
         if curve == 0:
-            logarithm = pull * (bits * LN2)
-            value, slope, bend = fma(x, logarithm, value), slope + logarithm + pull, bend + pull
+            logarithm = coefficient * (bits * LN2)
+            value, slope, bend = fma(x, logarithm, value), slope + logarithm + coefficient, bend + coefficient
         else:
-            power = exp2(bits * -curve, 0.0) * pull
-            value -= pull * (bits * LN2) if curve == 1 else x * power * (1 / (1 - curve))
-            slope, bend, bent = slope - power, fma(power, curve, bend), fma(power, curve * curve, bent)
-    return value, slope, bend, bent
+            power = exp2(bits * -curve, 0.0) * coefficient
+            value -= coefficient * (bits * LN2) if curve == 1 else x * power * (1 / (1 - curve))
+            slope, bend, bend_decay = slope - power, fma(power, curve, bend), fma(power, curve * curve, bend_decay)
+    return value, slope, bend, bend_decay
 
 
 @kernel
-def evaluate(newton: PrimalDual, pulls: Table) -> None:
+def evaluate(newton: PrimalDual, coefficients: Table) -> None:
     """From `bits`, set `flow`, each state's sum of it in `inflow`, the slopes, and the Hessian's weights."""
     packing, penalty, noise = newton.packing, splat(0.0), splat(0.0)
     for slot in range(0, packing.n_slots, LANES):
@@ -58,34 +58,34 @@ def evaluate(newton: PrimalDual, pulls: Table) -> None:
         for _ in range(packing.n_actions):
             bits = load(newton.bits, pair)
             flow = exp2(bits, UNIT_EXPONENT)
-            value, slope, bend, bent = _terms(newton, pulls, PAIRS, pair, flow * (1 / UNIT), bits)
+            value, slope, bend, bend_decay = _terms(newton, coefficients, PAIRS, pair, flow * (1 / UNIT), bits)
             store(newton.flow, pair, flow)
             store(newton.slope, pair, slope)
             if newton.system.is_coupled:
                 store(newton.rest, pair, mass)
                 store(newton.along, pair, bend)
-                store(newton.curve, pair, bent)
+                store(newton.curve, pair, bend_decay)
             else:
-                _set_weight(newton, pair, bend, bent)
+                _set_weight(newton, pair, bend, bend_decay)
             pair, mass, penalty = pair + packing.stride[slot], mass + flow, penalty + value
         store(newton.inflow, slot, mass)
     for slot in range(0, packing.n_slots * newton.system.is_coupled, LANES):
-        value, lift, softness = _add_coupled_terms(newton, pulls, slot)
+        value, lift, softness = _add_coupled_terms(newton, coefficients, slot)
         penalty, noise = penalty + value, worse(_couple(newton, slot, lift, softness), noise)
     newton.penalty, newton.noise = total(penalty), worst_of(noise)
 
 
 @inline
-def _set_weight(newton: PrimalDual, pair: int, bend: Lanes, bent: Lanes) -> Lanes:
-    give = if_less(0.0, load(newton.used, pair), 1.0 / bend, 0.0)
-    store(newton.give, pair, give)
-    store(newton.curve, pair, bent * give)
-    store(newton.weight, pair, load(newton.flow, pair) * give)
-    return give
+def _set_weight(newton: PrimalDual, pair: int, bend: Lanes, bend_decay: Lanes) -> Lanes:
+    inverse_bend = if_less(0.0, load(newton.used, pair), 1.0 / bend, 0.0)
+    store(newton.inverse_bend, pair, inverse_bend)
+    store(newton.curve, pair, bend_decay * inverse_bend)
+    store(newton.weight, pair, load(newton.flow, pair) * inverse_bend)
+    return inverse_bend
 
 
 @inline
-def _add_coupled_terms(newton: PrimalDual, pulls: Table, slot: int) -> tuple[Lanes, Lanes, Lanes]:
+def _add_coupled_terms(newton: PrimalDual, coefficients: Table, slot: int) -> tuple[Lanes, Lanes, Lanes]:
     """From the last action to the first. A sum over the other actions is never a difference, which could cancel."""
     packing, mass = newton.packing, load(newton.inflow, slot) + TINY
     per_mass, mass_bits = 1.0 / mass, larger(log2(mass * (1 / UNIT)), _LEAST_BITS)
@@ -94,19 +94,19 @@ def _add_coupled_terms(newton: PrimalDual, pulls: Table, slot: int) -> tuple[Lan
         pair = packing.first_pair[slot] + action * packing.stride[slot]
         flow, own_bend = load(newton.flow, pair), load(newton.along, pair)
         others = (load(newton.rest, pair) + later_flow) * (1 / UNIT) + TINY
-        of_rest, rest_slope, rest_bend, _ = _terms(newton, pulls, COMPLEMENT, pair, others, log2(others))
+        of_rest, rest_slope, rest_bend, _ = _terms(newton, coefficients, COMPLEMENT, pair, others, log2(others))
         share_bits = load(newton.bits, pair) - mass_bits
-        of_policy, policy_slope, entropy, _ = _terms(newton, pulls, POLICY, pair, flow * (1 / UNIT), share_bits)
+        of_policy, policy_slope, entropy, _ = _terms(newton, coefficients, POLICY, pair, flow * (1 / UNIT), share_bits)
         share, rest = flow * per_mass, others * (per_mass * UNIT)
         steepness = rest_bend / rest
-        give = _set_weight(newton, pair, fma(steepness, share, own_bend + entropy), load(newton.curve, pair))
+        inverse_bend = _set_weight(newton, pair, fma(steepness, share, own_bend + entropy), load(newton.curve, pair))
         store(newton.slope, pair, load(newton.slope, pair) + policy_slope + later_slope)
         store(newton.rest, pair, rest)
         store(newton.rest_slope, pair, rest_slope)
         store(newton.rest_bend, pair, steepness)
         store(newton.entropy, pair, entropy)
         value, later_flow, later_slope = value + of_rest + of_policy, later_flow + flow, later_slope + rest_slope
-        lift, softness = fma(share * give, own_bend - rest_bend, lift), fma(share, give, softness)
+        lift, softness = fma(share * inverse_bend, own_bend - rest_bend, lift), fma(share, inverse_bend, softness)
     return value, lift / (softness + TINY), softness
 
 
@@ -118,12 +118,16 @@ def _couple(newton: PrimalDual, slot: int, lift: Lanes, softness: Lanes) -> Lane
     earlier_slope = mean_entropy = stiffness = splat(0.0)
     for action in range(packing.n_actions):
         pair = first + action * stride
-        share, give, own_bend = load(newton.flow, pair) * per_mass, load(newton.give, pair), load(newton.along, pair)
+        share, inverse_bend, own_bend = (
+            load(newton.flow, pair) * per_mass,
+            load(newton.inverse_bend, pair),
+            load(newton.along, pair),
+        )
         entropy, steepness = load(newton.entropy, pair), load(newton.rest_bend, pair)
         # How x grows with the mass, and the share of new mass that goes to the other actions.
         elasticity, left = (
-            (lift + entropy + steepness) * give,
-            (own_bend + entropy * load(newton.rest, pair) - share * lift) * give,
+            (lift + entropy + steepness) * inverse_bend,
+            (own_bend + entropy * load(newton.rest, pair) - share * lift) * inverse_bend,
         )
         stiffness += share * (elasticity * elasticity * own_bend + (elasticity - 1.0) * (elasticity - 1.0) * entropy)
         stiffness, mean_entropy = fma(steepness * left, left, stiffness), fma(share, entropy, mean_entropy)
@@ -158,7 +162,7 @@ def react(newton: PrimalDual, cause: Vector) -> float:
             along, across = project(newton.system, newton.weight, slot, cause, pair)
             across *= load(newton.across, slot)
         for _ in range(packing.n_actions):
-            growth = (across - load(cause, pair)) * load(newton.give, pair)
+            growth = (across - load(cause, pair)) * load(newton.inverse_bend, pair)
             if newton.system.is_coupled:
                 growth -= along * load(newton.along, pair)
             store(newton.growth, pair, growth)

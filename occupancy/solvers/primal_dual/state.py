@@ -3,20 +3,16 @@
 import numpy as np
 
 from occupancy.jit import Const, Flags, Mask, Struct, Table, Vector, inline, kernel
-from occupancy.jit.direct import call_unchecked
 from occupancy.jit.lanes import LANES, gather, if_less, load, splat, store
-from occupancy.mdp.dynamics import Dynamics
 from occupancy.polytope.problem import Problem
 from occupancy.solvers.budgets.prices import Prices
 from occupancy.solvers.flows import Flows, set_sources
-from occupancy.solvers.linear.choice import system_for
 from occupancy.solvers.linear.system import state_sums
 from occupancy.solvers.pieces import COMPLEMENT, POLICY, Pieces
 
-_TRICKLE = 1e-60  # in units
-_ON_PAIRS = ("used", "bits", "slope", "give", "curve", "cause", "growth", "wear")
+_SOURCE = 1e-60  # in units
+_ON_PAIRS = ("used", "bits", "slope", "inverse_bend", "curve", "cause", "growth", "rounding_bound")
 _ON_COUPLED_PAIRS = ("along", "rest", "rest_slope", "rest_bend", "entropy")
-_NO_RATES = np.zeros((0, 0))
 
 
 class Border(Struct):
@@ -47,20 +43,19 @@ class PrimalDual(Flows):
     pieces: Pieces
     border: Border
     given: Table  # each piece's packed weights
-    pulls: Table  # divided by each pair's rate
-    eta: float
+    coefficients: Table  # divided by each pair's rate
     depth: float  # how far an imbalance at every state is magnified in x
     measures_depth: bool
 
     used: Vector  # 1 or 0
     bits: Vector  # log2 x
     slope: Vector
-    give: Vector  # 1 / (d slope / d ln x), at a fixed mass
+    inverse_bend: Vector  # 1 / (d slope / d ln x), at a fixed mass
     curve: Vector  # of the slope, as `Pieces` defines it
     cause: Vector
     growth: Vector  # of ln x
     factored: Vector  # the weights of the last factorisation
-    wear: Vector  # a bound on the slack's accumulated error, in roundings of 1
+    rounding_bound: Vector  # a bound on the slack's accumulated error, in roundings of 1
     rises: Table  # packed V, as the sum of two rows
     # Where pairs are coupled: u / x and v / w, in the system's terms, and what the complement and the policy add.
     along: Vector
@@ -81,47 +76,39 @@ class PrimalDual(Flows):
     has_start: bool  # x is a guess that was made for the present loss
     is_begun: bool
 
-    def __init__(self, problem: Problem, pieces: Pieces) -> None:
-        polytope, is_coupled = problem.polytope, pieces.has(COMPLEMENT) or pieces.has(POLICY)
-        system = system_for(polytope.model, polytope.reachable, is_coupled)
-        super().__init__(polytope.model.dynamics, polytope.reachable, system)
+    def __init__(self, problem: Problem) -> None:
+        polytope, self.regulariser = problem.polytope, problem.regulariser
+        pieces = Pieces(problem.regulariser.pieces(), polytope.shape)
+        super().__init__(problem, is_coupled := pieces.has(COMPLEMENT) or pieces.has(POLICY))
+        system = self.system
         n_pairs, n_slots, n_budgets = self.packing.n_pairs, self.packing.n_slots, len(polytope.budgets)
         system.is_closed, self.measures_depth = polytope.kind == "long-run", polytope.kind in ("goal", "long-run")
-        self.loaded: tuple[Dynamics, float] | None = None
         self.pieces, self.border = pieces, Border(n_budgets, n_budgets + system.is_closed, n_pairs, n_slots)
         self.allocate(
             dict.fromkeys(_ON_PAIRS, n_pairs)
             | dict.fromkeys(_ON_COUPLED_PAIRS, n_pairs * is_coupled)
-            | dict.fromkeys(("given", "pulls"), (len(pieces.kind), n_pairs))
+            | dict.fromkeys(("given", "coefficients"), (len(pieces.kind), n_pairs))
             | {"rises": (2, n_slots), "across": n_slots, "factored": len(self.weight)}
         )
 
 
-def pose(newton: PrimalDual, problem: Problem) -> None:
-    """Take on all of a problem that has the shape of the first one, but its loss and its regulariser."""
-    polytope, has_rates = problem.polytope, type(problem.eta) is not float
-    if newton.loaded != (polytope.model.dynamics, polytope.discount):
-        newton.dynamics, newton.system.discount = newton.loaded = polytope.model.dynamics, polytope.discount
-        newton.system.load(newton.dynamics)
-    rates, eta = (problem.eta, 1.0) if has_rates else (_NO_RATES, problem.eta)
-    costs = polytope.costs.reshape(len(polytope.budgets), problem.loss.size)
-    call_unchecked(_pose, newton, polytope.support, costs, polytope.budgets, rates, eta)
-
-
 @kernel
-def _pose(
+def pose(
     newton: PrimalDual,
     support: Const[Mask],
     costs: Const[Table],
     budgets: Const[Vector],
+    loss: Const[Table],
     rates: Const[Table],
     eta: float,
 ) -> None:
+    """Take on all of a problem that has the shape of the first one, but its model and its regulariser."""
     packing, pieces, border, system = newton.packing, newton.pieces, newton.border, newton.system
     newton.eta, newton.is_cold, newton.is_begun = eta, True, False
     newton.depth = 1 / (1 - system.discount) if system.discount < 1 else len(packing.counts)
-    set_sources(newton, 1.0 - system.is_closed, _TRICKLE)
+    set_sources(newton, 1.0 - system.is_closed, _SOURCE)
     for pair in range(np.uint64(support.size)):
+        newton.loss.flat[pair] = loss.flat[pair]
         if packing.packed_place[pair] < packing.n_pairs:
             newton.used[packing.packed_place[pair]] = support.flat[pair]
     for piece in range(len(pieces.kind)):
@@ -156,8 +143,8 @@ def _drop_lone_pairs(newton: PrimalDual, weights: Vector) -> None:
 
 @kernel
 def divide_by_rates(newton: PrimalDual, rates: Const[Table]) -> None:
-    """Set `pulls`. An empty table stands for rates of 1."""
+    """Set `coefficients`. An empty table stands for rates of 1."""
     for pair in range(0, len(newton.used), LANES):
         own = gather(rates, newton.packing.table_place, pair) if rates.size else splat(1.0)
         for piece in range(len(newton.given)):
-            store(newton.pulls[piece], pair, load(newton.given[piece], pair) / own)
+            store(newton.coefficients[piece], pair, load(newton.given[piece], pair) / own)

@@ -3,9 +3,9 @@
 import numpy as np
 
 from occupancy.jit import Vector, inline, kernel
-from occupancy.jit.lanes import LANES, fma, load, magnitude, splat, store, total, worse, worst_of
+from occupancy.jit.lanes import LANES, fma, load, magnitude, splat, store, total
 from occupancy.solvers.budgets.prices import settle_prices
-from occupancy.solvers.flows import UNIT, horizon_of
+from occupancy.solvers.flows import UNIT, horizon_of, worst_share
 from occupancy.solvers.linear.system import TINY, solve_scaled
 from occupancy.solvers.primal_dual.response import react
 from occupancy.solvers.primal_dual.state import PrimalDual
@@ -16,10 +16,7 @@ _EFFECT_REDUCTION = 1e-3
 @kernel
 def carry_off(newton: PrimalDual, rise: Vector, change: Vector, aim: float, reductions: tuple[float, float]) -> None:
     """Turn the imbalances in `rise` into the change of V that leaves at most `aim`, and set the slack's `change`."""
-    packing, system, worst = newton.packing, newton.system, splat(0.0)
-    for slot in range(0, packing.n_slots, LANES):
-        worst = worse(magnitude(load(rise, slot)) / (load(newton.inflow, slot) + TINY), worst)
-    newton.imbalance = worst_of(worst)
+    system, newton.imbalance = newton.system, worst_share(newton, rise)
     system.reduction = min(max(aim / (newton.imbalance + TINY), reductions[0]), reductions[1])
     system.leftover = 0.0
     solve_scaled(system, rise, newton.scale)
@@ -60,7 +57,7 @@ def add_times(target: Vector, factor: float, terms: Vector) -> None:
 
 
 @kernel
-def _spent(newton: PrimalDual, index: int, present: float) -> float:
+def spent(newton: PrimalDual, index: int, present: float) -> float:
     """Of one budget, after `growth`."""
     costs, sums, sizes = newton.border.costs[index], splat(0.0), splat(0.0)
     for pair in range(0, len(costs), LANES):
@@ -80,7 +77,7 @@ def _find_effect(newton: PrimalDual, index: int, reduction: float) -> None:
     add_times(change, 1.0, costs)
     border.steepest[index], border.leftover[index] = react(newton, change), newton.system.leftover
     for other in range(len(border.limits)):
-        border.prices.fall[other, index] = -_spent(newton, other, 0.0)
+        border.prices.fall[other, index] = -spent(newton, other, 0.0)
     border.has_effect[index] = True
 
 
@@ -89,7 +86,7 @@ def _meet_budgets(newton: PrimalDual, present: float) -> None:
     """Add to the step what moves the prices. Without `present`, those at 0 stay there and the others are free."""
     border, prices, leftover, imbalance = newton.border, newton.border.prices, newton.system.leftover, newton.imbalance
     for index in range(len(border.limits)):
-        prices.overspent[index] = _spent(newton, index, present) - present * border.limits[index]
+        prices.overspent[index] = spent(newton, index, present) - present * border.limits[index]
         prices.is_moving[index] = index >= border.n_budgets or prices.price[index, 0] > 0
         prices.is_moving[index] |= present > 0 and prices.overspent[index] > 0
         border.moves[index] = 0.0

@@ -17,8 +17,6 @@ from occupancy.verifying.optimality.sweeps import best_policies, fit_to_heaviest
 _LEAK = 1e-12
 # Policy iteration ends when each Bellman error is below these shares of the temperature and of the margin.
 _MOST_POLICIES, _OF_TEMPERATURE, _OF_MARGIN = 300, 1e-13, 1e-6
-# A loop that gains has no value. It shows in so many iterations that do not halve the least error so far.
-_PATIENCE = 15
 
 
 def fit_in_turn(point: Point, states: Indices, responsive: Any = False, margins: Vector | None = None) -> None:
@@ -74,8 +72,7 @@ def _iterate_policies(point: Point, heads: Indices, afresh: bool = False) -> Non
     if afresh:
         rows.values[0, point.empty_states] = top
     sources, targets = unknown[rows.state[point.pair]], unknown[point.successor]
-    least, deadline = np.inf, _PATIENCE
-    for iteration in range(_MOST_POLICIES):
+    for _ in range(_MOST_POLICIES):
         (policy, best), margins = _best(point), point.mass_bend.copy()
         if len(light):
             policy[light], margins[light] = point.policy[light], 0.0
@@ -87,9 +84,7 @@ def _iterate_policies(point: Point, heads: Indices, afresh: bool = False) -> Non
         margins += _LEAK * np.maximum(rows.values[0] - top, 0)
         errors = (best - margins)[free]
         allowed = _OF_TEMPERATURE * point.temperature + _OF_MARGIN * np.maximum(margins, point.mass_bend)
-        if (error := np.abs(errors).max(initial=0)) < least / 2:
-            least, deadline = error, iteration + _PATIENCE
-        if iteration > deadline or not (np.abs(errors) > allowed[free]).any():
+        if not (np.abs(errors) > allowed[free]).any():
             return
         flows = rows.discount * rows.p * policy.ravel()[point.pair] * (sources != targets)
         moves = sparse.csr_array((flows, (sources, targets)), (len(free) + 1,) * 2)[:-1]

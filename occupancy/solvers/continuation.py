@@ -1,0 +1,45 @@
+"""Path following: from an easy problem to the true one, through stages that each start from the last."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from occupancy.solvers.engine import OUT_OF_ITERATIONS, Engine
+from occupancy.solvers.settings import EASY_STAGE, FIRST_STRIDE, HARD_STAGE, LEAST_STRIDE
+
+
+def follow_path(engine: Engine, length: float, solve_stage: Callable[[float], bool]) -> bool:
+    """Solve the stages from the distance `length` down to 0, which is the true problem. Returns whether it got there.
+
+    A stage's solution moves continuously with its distance, so a short enough stride starts the next stage within
+    the reach of Newton's method. The stride grows after an easy stage, and a failed one is tried again from nearer.
+    """
+    if not solve_stage(length):
+        return False
+    stride = FIRST_STRIDE
+    while length > 0:
+        kept, before, stride = snapshot(engine), engine.iterations, min(stride, length)
+        if solve_stage(length - stride):
+            used, length = engine.iterations - before, length - stride
+            stride *= 8 if used == 0 else 2 if used <= EASY_STAGE else 1 if used <= HARD_STAGE else 0.5
+        elif engine.outcome == OUT_OF_ITERATIONS or stride < LEAST_STRIDE:
+            return False
+        else:
+            go_back(kept)
+            stride /= 4
+    return True
+
+
+def snapshot(engine: Engine) -> list[tuple[Any, str, Any]]:
+    """A copy of all that the engine carries."""
+    return [(owner, name, np.array(getattr(owner, name))) for owner, name in engine.carried()]
+
+
+def go_back(kept: list[tuple[Any, str, Any]]) -> None:
+    """Put a `snapshot` back in place."""
+    for owner, name, saved in kept:
+        if saved.ndim:
+            getattr(owner, name)[...] = saved
+        else:
+            setattr(owner, name, type(getattr(owner, name))(saved))

@@ -1,0 +1,346 @@
+"""The general engine of known models: Newton's method among true occupancies, with a line search.
+
+The point is always a policy and its exact masses, and every step lowers the objective itself. Under `PolicyEntropy`
+alone a whole step is one of soft policy iteration.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from occupancy.jit import Const, Table, Vector, inline, kernel
+from occupancy.jit.wide import excess, minus, plus, put, times, wide_at
+from occupancy.polytope.problem import Problem, counted_pairs
+from occupancy.regularisers.complement import complements
+from occupancy.solvers.continuation import follow_path
+from occupancy.solvers.engine import ENDLESS, OUT_OF_ITERATIONS, STALLED, TOO_MANY_STEPS
+from occupancy.solvers.general.classes import Classes, plan_shares, take_shares
+from occupancy.solvers.general.engine import GeneralEngine, begin, end, enter_stage, is_solved
+from occupancy.solvers.general.network import (
+    GROUND,
+    UNIT,
+    Network,
+    log_of,
+    matters,
+    pairs_of,
+    predicted_move,
+    release,
+    set_policy,
+)
+from occupancy.solvers.general.response import linearise, respond
+from occupancy.solvers.settings import (
+    ARMIJO,
+    BACKWARD_ERROR,
+    FIRST_RESTART,
+    HALVINGS,
+    LONGEST_WALK,
+    MOST_CLASS_MOVES,
+    REFINEMENTS,
+    SAFE_MOVE,
+    SETTLED_MOVE,
+    STAGE_PATIENCE,
+    STAGE_TOLERANCE,
+    WARM_PATIENCE,
+)
+
+
+class Descent(GeneralEngine):
+    """A cold solve starts from an easy problem, with a small eta and frequent restarts, and takes both away."""
+
+    method = "Newton on the objective"
+
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem)
+        polytope, network = problem.polytope, self.network
+        self.method = "soft policy iteration" if self.pieces.is_homogeneous else self.method
+        self.terms = [(*piece, counted_pairs(polytope, piece.target)) for piece in problem.regulariser.pieces()]
+        self.classes: Any = Classes(network) if len(network.gain) > 1 else None
+        self.share, self.detail = 1.0, ""
+        self.before: Any = None  # the reduced costs, the objective and its slope where a line search starts
+        # Even shares could balance two tied cycles exactly, which leaves the flow between them to rounding.
+        self.source_share = network.live * (2 + np.sin(np.arange(len(network.live)) ** 2.0))
+        self.source_share *= network.n_nodes / max(self.source_share.sum(), 1.0)
+
+    def advance(self) -> int:
+        begin(self)
+        is_warm, self.is_cold, self.detail = not self.is_cold, True, ""
+        if not self.network.n_nodes or (is_warm and self._descend(1.0, self.log_source, WARM_PATIENCE)):
+            return end(self, True)
+        if self.outcome == OUT_OF_ITERATIONS or not self.may_continue:
+            return end(self, False)
+        self.note_continuation()
+        network = self.network
+        network.value[:] = network.gain[:] = network.log_policy[:] = 0.0
+        network.log_scale[:] = -math.log(len(network.log_scale))
+        self.rate_growth = -math.log(self.easy_share())
+        self.first_source = math.log(FIRST_RESTART / network.n_nodes)
+        worked = follow_path(self, self.rate_growth + self.first_source - self.log_source, self._solve_stage)
+        if not worked and self.outcome == STALLED and network.mass.sum() > LONGEST_WALK * UNIT:
+            self.outcome = ENDLESS if network.value[network.mass.argmax(), 0] < 0 else TOO_MANY_STEPS
+        return end(self, worked)
+
+    def _solve_stage(self, distance: float) -> bool:
+        """Eta grows first, while every state is heavy enough for the objective to see it. Then the source shrinks."""
+        shrinking = self.first_source - self.log_source
+        share, log_source = math.exp(min(shrinking - distance, 0.0)), self.log_source + min(distance, shrinking)
+        self.detail = f", eta times {share:.1e}, source 1e{log_source / math.log(10):.0f}"
+        has_no_fallback = self.iterations == self.first_iterations
+        return self._descend(share, log_source, STAGE_PATIENCE * (5 if has_no_fallback else 1), not distance)
+
+    def _descend(self, share: float, log_source: float, patience: int, is_final: bool = True) -> bool:
+        enter_stage(self, share, is_final)
+        self.network.set_source(log_source)
+        _normalise_policy(self.network)
+        self.share, self.last_jump, jumps, last = share, 0.0, 0, self.iterations + patience
+        last_size = np.inf
+        self._follow_policy()
+        while (size := self._find_direction()) < np.inf:
+            is_done = is_solved(self, size, 0.0) or (self.backward_error < BACKWARD_ERROR and size > last_size / 2)
+            if is_final and self.classes is not None and (is_done or size < STAGE_TOLERANCE):
+                change = plan_shares(self.classes, self.step.gain_effect, self.pieces.is_homogeneous)
+                if not (change < np.inf and jumps < MOST_CLASS_MOVES):
+                    break
+                if self._share_anew(change, 0.0 if is_done else size):
+                    jumps, last, last_size = jumps + 1, last + 1, np.inf
+                    continue
+            if is_done:
+                return True
+            if self.iterations >= self.max_iterations:
+                self.outcome = OUT_OF_ITERATIONS
+            if self.iterations >= min(last, self.max_iterations):
+                break
+            self.iterations, last_size = self.iterations + 1, size
+            if not self._search(size):
+                break
+        return False
+
+    def _follow_policy(self) -> None:
+        """Give every state its true mass."""
+        network = self.network
+        while True:
+            masses = network.initial * UNIT * network.live + network.source * self.source_share
+            self.chain.factorise(False)
+            self.chain.masses(masses)
+            if not (self.chain.has_given_up and self.use_factors()):
+                break
+        _take_masses(network, masses, np.zeros(len(network.gain)))
+
+    def _find_direction(self) -> float:
+        """Newton's step, with the values moved by it. If they move far, their rounding spoils it, so it is refined."""
+        network, size = self.network, np.inf
+        self.backward_error = _linearise(self)
+        self.factorise(1e-2 * (1 - network.discount + network.restart if network.discount < 1 else 1e-3))
+        for _ in range(REFINEMENTS):
+            size = self.step.find(0.0)
+            if self.has_given_up():
+                if not self.use_factors():
+                    return np.inf
+                self._follow_policy()
+                return self._find_direction()
+            moved = _move_values(network) if size < np.inf else 0.0
+            if not moved > 1e4 * max(size, self.tolerance):
+                break
+            _linearise(self)
+        self.mass_step, self.policy_step = network.mass_growth.copy(), network.growth.copy()
+        self.gradient = network.advantage.copy()
+        return size
+
+    def _search(self, size: float) -> bool:
+        """Lower the objective: by the policy that is best for the new values, or else along Newton's step."""
+        network = self.network
+        self.base, self.before = (network.log_mass.copy(), network.log_policy.copy()), None
+        if _respond_to_values(self, self.mass_step) and self._has_fallen(size, 1.0):
+            self.report(f", best response{self.detail}")
+            return True
+        for halvings in range(HALVINGS):
+            _move_along(network, *self.base, self.policy_step, length := 0.5**halvings)
+            _normalise_policy(network)
+            if self._has_fallen(size, length):
+                self.report(f", step {length:.2g}{self.detail}")
+                return True
+        return False
+
+    def _has_fallen(self, size: float, length: float) -> bool:
+        """Armijo's test at the present policy, over the states that have moved."""
+        network, moves = self.network, np.empty(len(self.network.live))
+        self._follow_policy()
+        moved = _largest_moves(network, *self.base, self.policy_step, length, moves)
+        if max(size * length, moved) < SAFE_MOVE or (self.pieces.is_homogeneous and moved < np.inf):
+            return True
+        with np.errstate(all="ignore"):
+            if self.before is None:
+                _reduced_costs(self, costs := np.empty(network.loss.shape))
+                x = self._x(*self.base)
+                slopes = (x * (self.policy_step * self.gradient).reshape(x.shape)).sum(axis=1, where=x > 0)
+                self.before = costs, self._objective(x, costs), slopes
+            (costs, before, slopes), counted = self.before, moves > SETTLED_MOVE
+            change = (self._objective(self._x(network.log_mass, network.log_policy), costs) - before)[counted].sum()
+            rounding = 1e-13 * np.abs(before[counted]).sum()
+            return bool(moved < np.inf and change <= ARMIJO * length * slopes[counted].sum() + rounding)
+
+    def _x(self, log_mass: Vector, log_policy: Vector) -> Table:
+        shape = self.loss.shape
+        return np.exp(log_mass[:, None] + log_policy.reshape(shape)) * self.network.used.reshape(shape)
+
+    def _objective(self, x: Table, costs: Table) -> Vector:
+        """Each state's terms. The multipliers add a constant, and make every state's own terms fall along the step."""
+        total, scale = x * costs, 1 / (self.eta * self.share * (self.rates if self.rates.size else 1.0))
+        for target, function, weight, counted in self.terms:
+            argument: Any = np.fmax(complements(x) if target == "complement" else x, 1e-308 * (target != "policy"))
+            total += np.where(counted, weight * scale * function.value(argument), 0.0)
+        return total.sum(axis=1)
+
+    def _share_anew(self, change: float, size: float) -> bool:
+        """Move mass among the closed classes, if that matters more than the errors within them. Returns whether."""
+        # A light entry can move far more than its class does, so go well below the tolerance unless that is rounding.
+        least = self.tolerance * (1.0 if 0 < self.last_jump < 1e-8 else 1e-3)
+        if not max(size, least) < change:
+            return False
+        self.last_jump, self.least_error = change, np.inf
+        take_shares(self.classes, self.pieces.is_homogeneous)
+        return True
+
+
+@kernel
+def _normalise_policy(network: Network) -> None:
+    for state in range(len(network.live)):
+        top, total = -np.inf, 0.0
+        for pair in pairs_of(network, state):
+            top = max(top, network.log_policy[pair]) if network.used[pair] else top
+        for pair in pairs_of(network, state):
+            total += math.exp(network.log_policy[pair] - top) if network.used[pair] else 0.0
+        for pair in pairs_of(network, state):
+            network.log_policy[pair] = network.log_policy[pair] - top - math.log(total) if network.used[pair] else 0.0
+            set_policy(network, pair, math.exp(network.log_policy[pair]) * network.used[pair])
+
+
+@kernel
+def _take_masses(network: Network, masses: Const[Vector], totals: Vector) -> None:
+    """In the long run each class's masses are shares of it, and the value of its heaviest state is held."""
+    for state in range(len(masses) if network.is_long_run else 0):
+        own = network.component[state]
+        if network.live[state]:
+            is_heavier = not totals[own] or masses[state] > masses[network.anchor[own]]
+            network.anchor[own], totals[own] = state if is_heavier else network.anchor[own], totals[own] + masses[state]
+    for state in range(len(masses)):
+        own = network.component[state]
+        if network.live[state]:
+            network.mass[state] = masses[state] * (UNIT / totals[own] if network.is_long_run else 1.0)
+            network.log_mass[state] = log_of(network.mass[state]) + network.log_scale[own]
+            network.node[state] = (
+                GROUND if network.is_long_run and network.anchor[own] == state else network.home[state]
+            )
+            release(network, state)
+
+
+@kernel
+def _set_costs(engine: GeneralEngine) -> None:
+    for layer in range(len(engine.network.offsets) - 1):
+        engine.rows.expect(layer)
+
+
+@kernel
+def _linearise(engine: GeneralEngine) -> float:
+    """Returns the largest change of a loss that it takes to make the point optimal, in roundings."""
+    network, worst = engine.network, 0.0
+    _set_costs(engine)
+    for state in range(len(network.live)):
+        if network.live[state]:
+            linearise(engine.response, state)
+        for pair in pairs_of(network, state):
+            log_x = network.log_mass[state] - network.log_scale[network.component[state]] + network.log_policy[pair]
+            if matters(network, pair, log_x, -network.cause[pair] / network.bend[pair]):
+                size = min(abs(network.loss.flat[pair]), 1e3 * network.temperature[state]) + network.bend[pair] * (
+                    1 + abs(log_x)
+                )
+                worst = max(worst, abs(network.cause[pair]) / size * 2.0**53)
+    return worst
+
+
+@inline
+def _level_values(network: Network) -> None:
+    """Take each anchor's value off its class, or a vast common part would leave no digits for the differences."""
+    for state, own in enumerate(network.component):
+        if network.node[state] != GROUND:
+            put(network.value, state, minus(wide_at(network.value, state), wide_at(network.value, network.anchor[own])))
+    for own, state in enumerate(network.anchor):
+        put(network.gain, own, plus(wide_at(network.gain, own), times(wide_at(network.value, state), network.restart)))
+        put(network.value, state, (0.0, 0.0))
+
+
+@kernel
+def _move_values(network: Network) -> float:
+    """By the step's rises. Returns the largest, as a multiple of what turns its state's policy."""
+    largest = 0.0
+    for state in range(len(network.live)):
+        if network.live[state]:
+            put(network.value, state, plus(wide_at(network.value, state), (network.rise[state], 0.0)))
+            rise = abs(network.rise[state]) + abs(network.gain_rise[network.component[state]])
+            largest = max(largest, rise / network.temperature[state])
+    for at in range(len(network.gain)):
+        put(network.gain, at, plus(wide_at(network.gain, at), (network.gain_rise[at], 0.0)))
+    if network.is_long_run:
+        _level_values(network)
+    return largest
+
+
+@kernel
+def _respond_to_values(engine: GeneralEngine, mass_step: Vector) -> bool:
+    """Give each state its best policy, at the mass that the step predicts. Returns whether that worked."""
+    network = engine.network
+    _set_costs(engine)
+    for state in range(len(network.live)):
+        if network.live[state]:
+            move = mass_step[state]
+            network.log_mass[state] += (
+                math.log1p(move) if move > 0 else max(predicted_move(move, network.curve[state]), -100.0)
+            )
+            if not respond(engine.response, state, False):
+                return False
+    return True
+
+
+@kernel
+def _move_along(network: Network, log_mass: Vector, log_policy: Vector, step: Vector, length: float) -> None:
+    """Set the policy of x (1 + length * step), a straight line in the polytope, with two exceptions.
+
+    An entry that loses half of itself goes on as its slope would have it, and a negligible one rises in logarithms.
+    """
+    for state in range(len(log_mass)):
+        room = network.least_log_x + 2 - log_mass[state] + network.log_scale[network.component[state]]
+        for pair in pairs_of(network, state):
+            growth = length * step[pair] if network.used[pair] else 0.0
+            move = math.log1p(max(growth, -0.5)) + predicted_move(
+                2 * min(growth + 0.5, 0.0), max(network.curve[state], 0.0)
+            )
+            network.log_policy[pair] = log_policy[pair] + move
+            if growth > 0:
+                network.log_policy[pair] = max(log_policy[pair] + move, min(log_policy[pair] + growth, room))
+
+
+@kernel
+def _largest_moves(
+    network: Network, log_mass: Vector, log_policy: Vector, step: Vector, length: float, out: Vector
+) -> float:
+    """Each state's largest change of an ln x since these logarithms, and the largest of all."""
+    largest = 0.0
+    for state in range(len(out)):
+        out[state] = 0.0
+        for pair in pairs_of(network, state):
+            before, after = log_mass[state] + log_policy[pair], network.log_mass[state] + network.log_policy[pair]
+            if matters(network, pair, max(before, after) - network.log_scale[network.component[state]], 0.0):
+                moved = max(abs(after - before), abs(length * step[pair]))
+                out[state] = max(out[state], moved) if after < 100 else np.inf
+        largest = max(largest, out[state])
+    return largest
+
+
+@kernel
+def _reduced_costs(engine: GeneralEngine, out: Table) -> None:
+    network = engine.network
+    _set_costs(engine)
+    for state in range(len(network.live)):
+        own = plus(wide_at(network.value, state), wide_at(network.gain, network.component[state]))
+        for pair in pairs_of(network, state):
+            out.flat[pair] = excess(wide_at(engine.rows.cost, pair), own) if network.used[pair] else 0.0
