@@ -10,7 +10,9 @@ from timing import median_seconds, seconds, table
 
 # isort: split
 import gymnasium
+import numpy as np
 from speed import floor_seconds
+from structured_problems import FAMILIES
 
 import occupancy as oc
 
@@ -46,6 +48,25 @@ def functions(env):
     yield "`plan`", median_seconds(lambda: oc.plan(env.mdp, loss))
 
 
+def large_models(files):
+    """Stationary ones of 20,000 states and those of the files, with a discount."""
+    for name in ("maze", "tandem", "repair"):
+        yield name, *FAMILIES[name](np.random.default_rng(SEED), 20_000)[:2]
+    yield from ((file, env.mdp, env.mean_loss) for file in files for env in [oc.read_model(file)])
+
+
+def stationary_functions(polytope, loss):
+    for name, regulariser in (("Tsallis", TSALLIS), ("`PolicyEntropy`", oc.PolicyEntropy())):
+        problem = oc.Problem(polytope, loss, regulariser, 3.0)
+        solution, leader = oc.solve(problem), oc.Leader(polytope, regulariser, 3.0)
+        leader.add(loss)
+        yield f"`solve`, {name}", seconds(functools.partial(oc.solve, problem))
+        yield f"`Leader`, {name}", median_seconds(lambda own=leader: (own.add(0.01 * loss), own.x), 3)
+        yield f"`gradients`, {name}", seconds(functools.partial(oc.gradients, problem, solution, loss))
+        yield f"`certify`, {name}", seconds(functools.partial(oc.certify, problem, solution))
+    yield "`plan`", median_seconds(lambda: oc.plan(polytope, loss), 3)
+
+
 def step(learner, simulator):
     learner.update(*simulator.play(learner.policy()))
 
@@ -61,11 +82,17 @@ def learners(env):
         yield f"{name}, stepping", median_seconds(functools.partial(step, learner, simulator), 3, 20)
 
 
+def over_floor(model, polytope, times):
+    floor = floor_seconds(int(polytope.support.ravel()[polytope.entries.pair].sum()), polytope.support.sum())
+    yield from ((name, model, 1e6 * time, time / floor) for name, time in times)
+
+
 def rows(files):
     for model, env in environments(files):
-        polytope = oc.Polytope(env.mdp)
-        floor = floor_seconds(int(polytope.support.ravel()[polytope.entries.pair].sum()), polytope.support.sum())
-        yield from ((name, model, 1e6 * time, time / floor) for name, time in (*functions(env), *learners(env)))
+        yield from over_floor(model, oc.Polytope(env.mdp), (*functions(env), *learners(env)))
+    for model, chain, loss in large_models(files):
+        polytope = oc.Polytope(chain, discount=0.99)
+        yield from over_floor(f"{model}, discounted", polytope, stationary_functions(polytope, loss))
 
 
 if __name__ == "__main__":

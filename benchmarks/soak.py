@@ -1,4 +1,4 @@
-"""Exactness at length:  python benchmarks/soak.py [problems] [sparse] [combinations] [backwards] [drift]"""
+"""Exactness at length:  python benchmarks/soak.py [problems] [sparse] [combinations] [structured] [backwards] [drift]"""
 
 import collections
 import dataclasses
@@ -15,6 +15,7 @@ import numpy as np
 from backwards import backwards_problem
 from hard_problems import distance, errors
 from hostile import outcomes
+from structured_problems import outcome, structured_problem
 
 import occupancy as oc
 from occupancy.solvers.linear import choice
@@ -52,14 +53,26 @@ def sparse():
 def tally(title, judge, count, aspects):
     seeds, jobs = collections.defaultdict(list), (joblib.delayed(judge)(FIRST_SEED + index) for index in range(count))
     for index, found in enumerate(joblib.Parallel(-1)(jobs)):
-        for aspect, outcome in zip(aspects, found, strict=True):
-            seeds[aspect, outcome].append(FIRST_SEED + index)
+        for aspect, result in zip(aspects, found, strict=True):
+            seeds[aspect, result].append(FIRST_SEED + index)
     rows = ((*key, len(own), " ".join(map(str, own[:12]))) for key, own in sorted(seeds.items()))
     table(f"{count:,} {title}", ("of", "outcome", "count", "first seeds"), rows)
 
 
 def combinations():
     tally("hostile problems of every combination", outcomes, PROBLEMS, ("cold", "warm"))
+
+
+def structured_outcome(seed):
+    problem, _ = structured_problem(seed)
+    result, seconds = outcome(problem)
+    speed = "over 500 states" if len(problem.loss) > 500 else "within 2 s" if seconds <= 2 else "over 2 s"
+    model = "known model" if problem.polytope.is_known else "set"
+    return f"{model}: {result}", f"{model}: {speed}"
+
+
+def structured():
+    tally("structured problems", structured_outcome, PROBLEMS // 5, ("the solve", "its time"))
 
 
 def against_truth(seed):
@@ -94,4 +107,4 @@ def drift():
 
 
 if __name__ == "__main__":
-    main([problems, sparse, combinations, backwards, drift])
+    main([problems, sparse, combinations, structured, backwards, drift])

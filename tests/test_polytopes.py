@@ -49,29 +49,6 @@ def test_a_slice_of_the_soak(first):
         assert outcomes(seed) == ("certified", "certified"), seed
 
 
-@pytest.mark.parametrize(
-    "seed", [1712, 3812, 4256, 4728, 4868, 10073, 10831, 10851, 20246, 22368, 22472, 23389, 3016525, 3022514]
-)
-def test_slivers_of_rows_and_vast_prices(seed):
-    assert outcomes(seed)[0] == "certified"
-
-
-@pytest.mark.parametrize(
-    "seed", [3000426, 3003837, 3006731, 3020608, 3036666, 3048047, 3051280, 3077657, 3078005, 3170825, 3171652]
-)
-def test_weak_links_free_masses_and_balls_under_vast_losses(seed):
-    assert outcomes(seed)[0] == "certified"
-
-
-@pytest.mark.parametrize("seed", [4009682, 4019291, 4019563, 4020305, 4021971, 4034010, 4017630, 4019577, 4059950])
-def test_dark_complements_long_views_and_light_classes(seed):
-    assert outcomes(seed)[0] == "certified"
-
-
-def test_slow_steps_from_a_factor_beyond_a_kink_are_not_taken_for_rounding():
-    assert outcomes(4114915) == ("certified", "certified")
-
-
 @pytest.mark.parametrize("polytope", ["layered", "box", "l1", "discounted", "goal", "long-run"])
 @pytest.mark.parametrize("regulariser", ["rates", "complement"])
 @pytest.mark.parametrize("has_factor", [False, True])

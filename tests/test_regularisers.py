@@ -28,7 +28,7 @@ def test_a_slice_of_the_soak(first):
 
 
 @pytest.mark.parametrize("seed", [5001136, 6060633])
-def test_a_search_that_stalls_starts_again_from_other_masses_or_a_sliver_of_the_loss(seed):
+def test_a_deep_search_that_stalls_is_solved_cold_and_from_a_wild_start(seed):
     assert max(errors(seed, False)[:2]) < 1e-9
 
 
@@ -37,7 +37,7 @@ def test_a_share_that_underflows_adds_nothing_to_the_policys_entropy():
 
 
 def test_the_general_engine_takes_over_where_the_search_stalls():
-    problems = list(map(deep_problem, (29, 118, 207, 272, 288, 301, 394))) + list(map(hard_problem, (5001136, 6060633)))
+    problems = list(map(deep_problem, (29, 118, 207, 272, 288, 301, 394)))
     solutions = list(map(oc.solve, problems))
     assert all(oc.certify(problem, solution, 1e-9) for problem, solution in zip(problems, solutions, strict=True))
     assert any(len(solution.info.attempts) > 1 for solution in solutions)

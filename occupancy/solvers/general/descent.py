@@ -70,15 +70,25 @@ class Descent(GeneralEngine):
         if self.outcome == OUT_OF_ITERATIONS or not self.may_continue:
             return end(self, False)
         self.note_continuation()
-        network = self.network
-        network.value[:] = network.gain[:] = network.log_policy[:] = 0.0
-        network.log_scale[:] = -math.log(len(network.log_scale))
-        self.rate_growth = -math.log(self.easy_share())
-        self.first_source = math.log(FIRST_RESTART / network.n_nodes)
-        worked = follow_path(self, self.rate_growth + self.first_source - self.log_source, self._solve_stage)
+        network, worked = self.network, self._start_cold()
+        if not worked and self.outcome == STALLED and network.is_long_run and self.pieces.is_homogeneous:
+            # Rounding decides how tied cycles share the mass, so let the losses' last bits decide it once and for all.
+            exact, last_bits = self.loss_error.copy(), np.sin(np.arange(self.loss.size) ** 2.0) * 2.0**-53
+            self.loss_error += self.loss * last_bits.reshape(self.loss.shape)
+            try:
+                worked = self._start_cold()
+            finally:
+                self.loss_error[:] = exact
         if not worked and self.outcome == STALLED and network.mass.sum() > LONGEST_WALK * UNIT:
             self.outcome = ENDLESS if network.value[network.mass.argmax(), 0] < 0 else TOO_MANY_STEPS
         return end(self, worked)
+
+    def _start_cold(self) -> bool:
+        network = self.network
+        network.value[:] = network.gain[:] = network.log_policy[:] = 0.0
+        network.log_scale[:] = -math.log(len(network.log_scale))
+        self.share, self.first_source = 0.0, math.log(FIRST_RESTART / network.n_nodes)
+        return follow_path(self, self.first_source - self.log_source - math.log(self.easy_share()), self._solve_stage)
 
     def _solve_stage(self, distance: float) -> bool:
         """Eta grows first, while every state is heavy enough for the objective to see it. Then the source shrinks."""
@@ -92,9 +102,11 @@ class Descent(GeneralEngine):
         enter_stage(self, share, is_final)
         self.network.set_source(log_source)
         _normalise_policy(self.network)
+        before, has_same_eta, last_size = self.network.log_mass.copy(), share == self.share, np.inf
         self.share, self.last_jump, jumps, last = share, 0.0, 0, self.iterations + patience
-        last_size = np.inf
         self._follow_policy()
+        if not is_final and has_same_eta and np.abs(self.network.log_mass - before).max() < STAGE_TOLERANCE:
+            return True
         while (size := self._find_direction()) < np.inf:
             is_done = is_solved(self, size, 0.0) or (self.backward_error < BACKWARD_ERROR and size > last_size / 2)
             if is_final and self.classes is not None and (is_done or size < STAGE_TOLERANCE):

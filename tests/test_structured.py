@@ -1,0 +1,193 @@
+"""Models with structure, on which a solver without a reason to converge stalls."""
+
+import _thread
+import math
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hard_problems import distance
+from scipy.special import logsumexp
+from structured_problems import NAMED_CAUSES, chain_of, outcome, structured_problem
+
+import occupancy as oc
+from occupancy.solvers.general import descent
+
+SAVED = sorted((Path(__file__).parent / "problems").glob("*.npz"))
+
+
+def river(n):
+    env = oc.make("riverswim", states=n)
+    return env.mdp, env.mean_loss
+
+
+def queue(n):
+    state = np.arange(n)
+    longer, shorter = np.minimum(state + 1, n - 1), np.maximum(state - 1, 0)
+    moves = [[(longer, 0.35 - 0.35 * m), (shorter, 0.65 * m), (state, 0.65 - 0.3 * m)] for m in (0.2, 0.4, 0.6)]
+    return chain_of(moves, n // 2), state[:, None] / n + [0, 0.075, 0.3]
+
+
+def ring(n):
+    rng, state = np.random.default_rng(0), np.arange(n)
+    targets = state + 1, state - 1, state + rng.integers(2, 10, n)
+    return chain_of([[(target % n, 1.0)] for target in targets], 0), rng.integers(1, 10, (n, 3)) / 10
+
+
+def grid(side):
+    row, column = np.divmod(np.arange(side**2), side)
+    steps = [(0, 1), (1, 0), (0, -1), (-1, 0)]
+    steps = [np.clip(row + i, 0, side - 1) * side + np.clip(column + j, 0, side - 1) for i, j in steps]
+    moves = [[(steps[a], 0.8), (steps[a - 1], 0.1), (steps[a - 3], 0.1)] for a in range(4)]
+    return chain_of(moves, 0), np.repeat(np.arange(side**2)[:, None] < side**2 - 1, 4, axis=1) * 1.0
+
+
+@pytest.mark.parametrize(
+    ("n", "regulariser", "objective", "steps"),
+    [(15, oc.PolicyEntropy(), 37.187266792, 46.267077945), (120, oc.Tsallis(2), 128.535060501, 352.300480481)],
+)
+def test_a_river_is_swum_to_its_goal(n, regulariser, objective, steps):
+    problem = oc.Problem(oc.Polytope(river(n)[0], goal=[n - 1]), np.ones((n, 2)), regulariser, 1.0)
+    solution = oc.solve(problem)
+    assert (solution.objective, solution.x.sum()) == pytest.approx((objective, steps), abs=1e-8)
+    assert oc.certify(problem, solution, 1e-9)
+
+
+@pytest.mark.parametrize(
+    ("model", "size", "discount", "regulariser", "eta", "n_budgets"),
+    [
+        (river, 40, None, oc.PolicyEntropy(), 1.0, 0),
+        (river, 300, 0.9, oc.Tsallis(2), 1.0, 0),
+        (queue, 700, 0.99, oc.LogBarrier(), 1.0, 0),
+        (grid, 10, 0.99, oc.Tsallis(2), 100.0, 20),
+        (ring, 200, None, oc.Shannon(), 1e4, 5),
+        (ring, 200, None, oc.Shannon(), 1e4, 0),
+        (ring, 50, None, oc.Tsallis(1.05), 100.0, 0),
+    ],
+)
+def test_long_chains_tied_cycles_and_many_budgets(model, size, discount, regulariser, eta, n_budgets):
+    chain, loss = model(size)
+    polytope = oc.Polytope(chain, discount=discount)
+    if n_budgets:
+        costs = np.random.default_rng(n_budgets).random((n_budgets, *loss.shape))
+        inside = oc.solve(oc.Problem(polytope, loss, oc.Tsallis(2), 0.3 / loss.max())).x
+        polytope = polytope.subject_to(costs, 1.01 * np.tensordot(costs, inside))
+    problem = oc.Problem(polytope, loss, regulariser, eta)
+    assert oc.certify(problem, oc.solve(problem), 1e-9)
+
+
+@pytest.mark.parametrize("path", SAVED, ids=lambda path: path.stem)
+def test_a_problem_that_once_failed(path):
+    problem = oc.load(path)
+    other = oc.Problem(problem.polytope, problem.loss * 1.1, problem.regulariser, problem.eta, problem.entry_loss)
+    assert oc.certify(problem, oc.solve(problem), 1e-9)
+    if path.stem.startswith("kink"):
+        assert oc.certify(problem, oc.solve(problem, warm_start=oc.solve(other)), 1e-9)
+
+
+def test_a_slice_of_the_structured_soak():
+    for seed in range(60):
+        problem, label = structured_problem(seed, most_states=25, budgets=(0, 0, 2))
+        assert len(problem.loss) > 200 or outcome(problem)[0] in ("certified", *NAMED_CAUSES), label
+
+
+def test_a_queue_that_pays_for_staying_full_has_no_lower_bound():
+    chain, loss = queue(100)
+    with pytest.raises(ValueError, match="no lower bound"):
+        oc.solve(oc.Problem(oc.Polytope(chain, goal=[0]), loss, oc.PolicyEntropy(), 0.1))
+
+
+def test_the_policys_entropy_unbounds_a_loop_exactly_past_its_threshold():
+    """Two of three actions stay, so going round has an entropy of ln 2."""
+    stay, leave = (np.array([0, 1]), 1.0), (np.array([1, 1]), 1.0)
+    polytope = oc.Polytope(chain_of([[stay], [stay], [leave]], 0), goal=[1])
+    with pytest.raises(ValueError, match="no lower bound: from state 0"):
+        oc.solve(oc.Problem(polytope, np.full((2, 3), math.log(2) - 1e-6), oc.PolicyEntropy(), 1.0))
+    solution = oc.solve(oc.Problem(polytope, np.full((2, 3), math.log(2) + 1e-3), oc.PolicyEntropy(), 1.0))
+    assert solution.x.sum() == pytest.approx(1 / -math.expm1(-1e-3), rel=1e-9)
+
+
+def test_a_discount_of_zero_is_a_bandit_and_a_budget_of_inf_limits_nothing():
+    chain, loss = ring(20)
+    polytope = oc.Polytope(chain, discount=0).subject_to(np.ones((2, 20, 3)), [np.inf, 5])
+    solution = oc.solve(oc.Problem(polytope, loss, oc.Shannon(), 2.0))
+    np.testing.assert_allclose(solution.x[0], np.exp(-2 * loss[0] - logsumexp(-2 * loss[0])), rtol=1e-9)
+    assert not solution.x[1:].any()
+    assert solution.prices.tolist() == [0, 0]
+
+
+UNVISITED = chain_of([[(np.array([1, 1, 0]), 1.0)], [(np.array([0, 1, 1]), 1.0)]], 0)  # nothing leads to state 2
+LOSS = np.array([[1.0, 2.0], [1.5, 1.0], [3.0, 2.0]])
+
+
+@pytest.mark.parametrize("options", [{"discount": 0.9}, {"goal": [1]}])
+def test_an_unvisited_state_has_its_soft_bellman_value(options):
+    values = oc.solve(oc.Problem(oc.Polytope(UNVISITED, **options), LOSS, oc.PolicyEntropy(), 2.0)).values
+    ahead = LOSS[2] + options.get("discount", 1) * values[:2]
+    assert values[2] == pytest.approx(-logsumexp(-2 * ahead) / 2, rel=1e-9)
+
+
+@pytest.mark.parametrize("regulariser", [oc.Tsallis(2), oc.Shannon() + oc.PolicyEntropy()], ids=["plain", "coupled"])
+@pytest.mark.parametrize("options", [{"discount": 0.9}, {"discount": 1 - 1e-6}, {"goal": [1]}, None])
+def test_elsewhere_an_unvisited_state_has_no_value(options, regulariser):
+    layers = oc.LayeredMDP([np.tile([1.0, 0], (1, 2, 1))])
+    polytope = oc.Polytope(layers) if options is None else oc.Polytope(UNVISITED, **options)
+    values = oc.solve(oc.Problem(polytope, LOSS, regulariser, 2.0)).values
+    assert np.isnan(values).tolist() == [False, False, True]
+    assert (values[1] == 0) == (polytope.kind == "goal")
+
+
+class Quadratic(oc.Regulariser):
+    def value(self, x):
+        return x**2 / 2
+
+    def slope(self, log_x):
+        return math.exp(log_x)
+
+    bend = slope
+
+
+def test_a_quadratic_regulariser_gets_the_reason_that_check_gives():
+    env = oc.make("random")
+    with pytest.raises(oc.SolverError) as raised:
+        oc.solve(oc.Problem(oc.Polytope(env.mdp), env.mean_loss, Quadratic(), 30.0))
+    assert oc.check(Quadratic())[0] in str(raised.value)
+
+
+def test_a_solve_says_what_it_did(capsys):
+    chain, loss = river(300)
+    problem = oc.Problem(oc.Polytope(chain, discount=0.9), loss, oc.Tsallis(2), 1.0)
+    solution, lines = oc.solve(problem, verbose=True), capsys.readouterr().out.splitlines()
+    first, last = solution.info.attempts
+    assert (first.method, last.outcome) == ("primal-dual Newton", "converged")
+    assert first.outcome != "converged"
+    assert solution.iterations == first.iterations + last.iterations <= len(lines)
+    assert solution.info.residual <= 1e-10
+    assert solution.info.factorisations >= last.iterations
+    with pytest.raises(oc.SolverError, match=r"(?s)did not converge.*primal-dual Newton: ran out of iterations \(3 it"):
+        oc.solve(problem, max_iter=3)
+    assert not capsys.readouterr().out
+
+
+@pytest.mark.parametrize("n_budgets", [0, 1])
+def test_a_leader_goes_on_after_ctrl_c(n_budgets, monkeypatch):
+    chain, loss = ring(30)
+    polytope, calls = oc.Polytope(chain).subject_to(np.tile([1.0, 0, 0], (n_budgets, 30, 1)), [0.1] * n_budgets), []
+    leader, search = oc.Leader(polytope, oc.PolicyEntropy(), 30.0), descent.Descent._search
+
+    def interrupted(*arguments):
+        calls.append(1)
+        if len(calls) == 3:
+            _thread.interrupt_main()
+        return search(*arguments)
+
+    monkeypatch.setattr(descent.Descent, "_search", interrupted)
+    leader.add(loss)
+    with pytest.raises(KeyboardInterrupt):
+        leader.x  # noqa: B018
+    assert distance(leader.x, oc.solve(leader.problem).x) < 1e-9
+    assert oc.certify(leader.problem, leader.solution, 1e-9)
+
+
+def test_the_version_is_ahead_of_the_last_release():
+    assert oc.__version__ == "0.3.0"
