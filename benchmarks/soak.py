@@ -1,4 +1,4 @@
-"""Exactness at length:  python benchmarks/soak.py [problems] [sparse] [combinations] [structured] [backwards] [drift]"""
+"""Exactness at length:  python benchmarks/soak.py [PART ...]"""
 
 import collections
 import dataclasses

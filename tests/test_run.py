@@ -162,7 +162,7 @@ def test_ctrl_c_stops_a_run_that_can_then_go_on():
 
 def test_a_solve_that_pauses_for_signals_gives_the_same_bits():
     (learner, env), (twin, _) = setting("ht-ftrl-om", "episodes"), setting("ht-ftrl-om", "episodes")
-    learner.core.leader.newton.budget = 1
+    learner.core.leader.engine.pause_after = 1
     assert oc.run(learner, env, 200).regret[-1] == oc.run(twin, env, 200).regret[-1]
 
 

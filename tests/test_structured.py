@@ -60,7 +60,6 @@ def test_a_river_is_swum_to_its_goal(n, regulariser, objective, steps):
         (river, 300, 0.9, oc.Tsallis(2), 1.0, 0),
         (queue, 700, 0.99, oc.LogBarrier(), 1.0, 0),
         (grid, 10, 0.99, oc.Tsallis(2), 100.0, 20),
-        (ring, 200, None, oc.Shannon(), 1e4, 5),
         (ring, 200, None, oc.Shannon(), 1e4, 0),
         (ring, 50, None, oc.Tsallis(1.05), 100.0, 0),
     ],

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from occupancy.solvers.engine import OUT_OF_ITERATIONS, Engine
+from occupancy.solvers.engine import STALLED, Engine
 from occupancy.solvers.settings import EASY_STAGE, FIRST_STRIDE, HARD_STAGE, LEAST_STRIDE
 
 
@@ -23,7 +23,7 @@ def follow_path(engine: Engine, length: float, solve_stage: Callable[[float], bo
         if solve_stage(length - stride):
             used, length = engine.iterations - before, length - stride
             stride *= 8 if used == 0 else 2 if used <= EASY_STAGE else 1 if used <= HARD_STAGE else 0.5
-        elif engine.outcome == OUT_OF_ITERATIONS or stride < LEAST_STRIDE:
+        elif engine.outcome != STALLED or stride < LEAST_STRIDE:
             return False
         else:
             go_back(kept)

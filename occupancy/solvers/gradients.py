@@ -144,4 +144,4 @@ def gradients(problem: Problem, solution: Solution | ArrayLike, weights: ArrayLi
     table, guess = problem.polytope.layout.table("weights", weights), checked_guess(problem, solution)
     exact, change = solve_newton(problem, guess, MAX_ITERATIONS, False, table)
     assert change is not None
-    return Gradients(change.x, 0.0 - change.prices, problem, exact, change)
+    return Gradients(change.x.copy(), 0.0 - change.prices, problem, exact, change)

@@ -124,7 +124,8 @@ class LeaderCore(Struct):
 
     def failure(self) -> SolverError:
         """The error for a solve that answered FAILED."""
-        return failure(self.problem(), self.attempts())
+        own = getattr(self.engine, "failure", None)
+        return own() if own else failure(self.problem(), self.attempts())
 
     @virtual
     @kernel

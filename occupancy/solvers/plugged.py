@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 
 from occupancy.errors import SolverError
-from occupancy.jit import Const, Flags, Mask, Table, kernel, virtual
+from occupancy.jit import Const, Flags, Mask, Table, kernel
 from occupancy.polytope.problem import Problem, Solution
 from occupancy.polytope.slopes import slopes_at
 from occupancy.regularisers.separable import Regulariser, write_slopes
 from occupancy.solvers.engine import Engine
 from occupancy.solvers.leader_core import take_iterate
 from occupancy.solvers.solve import CompiledSolver
-from occupancy.status import READY
+from occupancy.status import FAILED, READY
 
 
 class Plugged(Engine):
@@ -45,15 +45,12 @@ class Plugged(Engine):
         for pair in range(self.summed.size):
             self.summed.flat[pair] = self.loss.flat[pair] + self.loss_error.flat[pair]
         self.solver.solve(self.summed, self.eta, self.x)
-        if not take_iterate(self.x, self.reachable, self.available, self.x, self.policy):
-            self.refuse()
-        return READY
+        return READY if take_iterate(self.x, self.reachable, self.available, self.x, self.policy) else FAILED
 
-    @virtual
-    def refuse(self) -> None:
-        """Raise the error for an x that is not positive."""
+    def failure(self) -> SolverError:
+        """The error for an x that is not positive."""
         state, action = np.argwhere(self.available & self.reachable[:, None] & ~((self.x > 0) & (self.x < np.inf)))[0]
-        raise SolverError(
+        return SolverError(
             f"the solver's x is {self.x[state, action]} at {self.polytope.layout.place(state, action)}, "
             "but the update divides by it and needs it to be positive"
         )

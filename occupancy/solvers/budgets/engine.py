@@ -109,6 +109,8 @@ class Budgets(Engine):
         self.price[:], self.inner.is_cold, self.stages = 0.0, True, []
         self.inner.loss[:], self.inner.eta = self.loss, self.eta
         if self.outcome == STALLED and follow_path(self, -math.log(self.inner.easy_share()), self._solve_stage):
+            # The prices settle while the light states are left aside, since following those makes each trial slow.
+            self._ascend(1.0, PRICE_PATIENCE, ROUGH_TOLERANCE)
             return self._ascend(1.0, PRICE_PATIENCE)
         return False
 
@@ -118,7 +120,7 @@ class Budgets(Engine):
             (first, earlier), (last, latest) = [(0.0, self.stages[0][1]), *self.stages][-2:]
             self.price[:, 0] = np.maximum(latest + (latest - earlier) * ((share - last) / (last - first)), 0) / share
             self.price[:, 1] = 0.0
-        if worked := self._ascend(share, PRICE_PATIENCE, False):
+        if worked := self._ascend(share, PRICE_PATIENCE, PRICE_STAGE_TOLERANCE):
             self.stages.append((share, share * self.price[:, 0]))
         elif not self.stages:
             self._check()
@@ -171,9 +173,10 @@ class Budgets(Engine):
             self.overspent = np.where(np.abs(overspent) > PRICE_ROUNDING * self.spent_size, overspent, 0.0)
         return status == READY
 
-    def _ascend(self, share: float, patience: int, is_final: bool = True) -> bool:
-        """Solve the stage with this share of eta. Returns whether that worked."""
-        self.share, self.inner.tolerance, last_size = share, TOLERANCE if is_final else ROUGH_TOLERANCE, np.inf
+    def _ascend(self, share: float, patience: int, roughness: float = 0.0) -> bool:
+        """Solve the stage with this share of eta, exactly or to a rough tolerance. Returns whether that worked."""
+        is_final = not roughness
+        self.share, self.inner.tolerance, last_size = share, max(TOLERANCE, roughness * ROUGH_TOLERANCE), np.inf
         self.inner.log_source = self.inner.least_log_source if is_final else ROUGH_LOG_SOURCE
         self.radius = max(np.ptp(self.loss), 10 / (self.eta * share), (self.price[:, 0] * self.largest_cost).max())
         if self.inner.is_cold:
@@ -181,7 +184,7 @@ class Budgets(Engine):
         if not self._spend(not (is_final or self.inner.is_cold)):
             self.outcome = self.inner.outcome if self.inner.outcome in (MASS_TOO_SMALL, TOO_MANY_STEPS) else STALLED
             return False
-        for _ in range(patience):
+        for steps in range(patience):
             if not np.isfinite(moves := self._newton_step()).all():
                 return False
             growth = (moves @ self.effects).reshape(self.x.shape)
@@ -189,7 +192,8 @@ class Budgets(Engine):
             miss = np.max(np.abs(self.overspent) * is_binding / np.maximum(self.spent_size, 1e-305))
             self.error = size = float(np.abs(growth).max())
             self.report(f", budgets missed by {miss:.1e}, eta times {share:.1e}")
-            if not is_final and size < PRICE_STAGE_TOLERANCE and miss < 2 * size + 1e-4:
+            # Every stage corrects its prices at least once, as they can be far off where they hardly move x.
+            if size < roughness and miss < 2 * size * (steps > 0) + 1e-4 * roughness:
                 return True
             # The prices magnify the inner solve's error as they do the miss.
             needed = max(TOLERANCE * min(miss / size, 1.0), 1e-14) if 0 < miss < 1e-3 and size else TOLERANCE
@@ -345,7 +349,7 @@ class Budgets(Engine):
                 np.abs(correction).max() + np.abs((pull - last) * x * rate).max()
                 <= 1e-8 * np.abs(found.x).max() + 1e-14 * scale
             ):
-                return found._replace(prices=moves)
+                return found._replace(x=found.x + correction, prices=moves)
         return None
 
     def carried(self) -> Carried:

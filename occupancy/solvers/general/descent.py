@@ -79,8 +79,6 @@ class Descent(GeneralEngine):
                 worked = self._start_cold()
             finally:
                 self.loss_error[:] = exact
-        if not worked and self.outcome == STALLED and network.mass.sum() > LONGEST_WALK * UNIT:
-            self.outcome = ENDLESS if network.value[network.mass.argmax(), 0] < 0 else TOO_MANY_STEPS
         return end(self, worked)
 
     def _start_cold(self) -> bool:
@@ -96,7 +94,11 @@ class Descent(GeneralEngine):
         share, log_source = math.exp(min(shrinking - distance, 0.0)), self.log_source + min(distance, shrinking)
         self.detail = f", eta times {share:.1e}, source 1e{log_source / math.log(10):.0f}"
         has_no_fallback = self.iterations == self.first_iterations
-        return self._descend(share, log_source, STAGE_PATIENCE * (5 if has_no_fallback else 1), not distance)
+        steps, value = self.network.mass.sum() / UNIT, self.network.value[self.network.mass.argmax(), 0]
+        worked = self._descend(share, log_source, STAGE_PATIENCE * (5 if has_no_fallback else 1), not distance)
+        if not (worked or has_no_fallback) and self.outcome == STALLED and steps > LONGEST_WALK:
+            self.outcome = ENDLESS if value < 0 else TOO_MANY_STEPS
+        return worked
 
     def _descend(self, share: float, log_source: float, patience: int, is_final: bool = True) -> bool:
         enter_stage(self, share, is_final)

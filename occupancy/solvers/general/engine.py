@@ -246,14 +246,18 @@ class GeneralEngine(Engine):
         self.factorise(1e-11)
         cause, last, q = loss.ravel(), np.full(x.size, np.inf), np.zeros(len(network.successor))
         rounding = 1e-13 * np.max(flat * np.abs(cause) / np.where(flat > 0, network.bend, 1.0))
+        is_trusted = False  # until a linear solve converges, a change that stands still may only have stalled
         for _ in range(REFINEMENTS):
             with np.errstate(all="ignore"):
                 change = np.where(flat > 0, self.find_growth(cause) * flat, 0.0)
-                if self.has_given_up() and self.use_factors():
+                if not self.has_given_up():
+                    is_trusted = True
+                elif self.use_factors():
                     self.chain.factorise(False)
                     return self.respond(x, loss)
                 rises += network.rise
-                if np.abs(change - last).max() <= GRADIENT_TOLERANCE * np.abs(change).max() + rounding < np.inf:
+                allowed = GRADIENT_TOLERANCE * np.abs(change).max() + rounding
+                if is_trusted and np.abs(change - last).max() <= allowed < np.inf:
                     network.rise[:] = rises
                     _change_of_transitions(network, flat, change, q)
                     return Sensitivity(change.reshape(x.shape), rises, q)
@@ -263,21 +267,27 @@ class GeneralEngine(Engine):
         return None
 
     def break_ties(self) -> None:
-        """Solve again with each loss moved by a sliver, if values tie over a set.
+        """Of the states whose values tie over a set, keep together those that still tie when the losses move a sliver.
 
         Symmetry can tie states that have no mass to trade. Those that stay tied do trade, as a derivative assumes.
+        The point itself goes back, since a sliver can be large beside a derivative that nearly cancels.
         """
         network = self.network
         if self.has_broken_ties or np.array_equal(network.node, network.home) or not network.is_layered:
             return
-        self.loss_error += (TIE_BREAK * network.bend * np.sin(np.arange(len(network.bend)) ** 2.0)).reshape(
-            self.loss.shape
-        )
+        exact = [*snapshot(self), (self, "loss_error", self.loss_error.copy())]
+        self.loss_error.ravel()[:] += TIE_BREAK * network.bend * np.sin(np.arange(len(network.bend)) ** 2.0)
+        self._solve_again()
+        groups = network.node.copy()
+        go_back(exact)
+        self._solve_again()
+        network.node[:], self.has_broken_ties = groups, True
+
+    def _solve_again(self) -> None:
         while (status := self.advance()) == PAUSED:
             pass
         if status == FAILED:
             raise SolverError(f"the derivative at a tie could not be found\n{self.attempts()[-1]}")
-        self.has_broken_ties = True
 
     def take_point(self, other: "GeneralEngine") -> None:
         """Go on from where another engine on the same polytope stands."""

@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from occupancy.jit import Indices, Vector, inline, kernel, virtual
-from occupancy.polytope.problem import Problem
+from occupancy.polytope.problem import Problem, Solution
 from occupancy.solvers.continuation import follow_path
 from occupancy.solvers.engine import OUT_OF_ITERATIONS
 from occupancy.solvers.general.engine import GeneralEngine, begin, end, enter_stage, is_solved
@@ -26,6 +26,9 @@ class SoftBackups(GeneralEngine):
     """Under `PolicyEntropy` alone no value depends on a mass, so one pass back and one forward is the solution."""
 
     method = "soft backward induction"
+
+    def _take_guess(self, guess: Solution) -> None:
+        """It needs none, and where values tie over a set, a guess's rounding would choose another minimiser."""
 
     @kernel
     def advance(self) -> int:
