@@ -146,7 +146,11 @@ CATALOGUE: dict[str, Callable[..., Environment]] = {
 def make(
     name: str, horizon: int | None = None, noise: Noise | None = None, regime: Regime | None = None, **options: Any
 ) -> Environment:
-    """An environment from the catalogue. A stationary one stays stationary unless it is given a horizon."""
+    """An environment from the catalogue, with `noise` added to its mean losses and a `regime` that may move them.
+
+    `name` is "riverswim", "doublechain" or "sixarms", which stay stationary unless they are given a `horizon`, or
+    "random", "lock" or "rare-loss". `options` are that environment's own, such as `width` and `actions` for "random".
+    """
     build = CATALOGUE[one_of("environment", name, tuple(CATALOGUE))]
     parameters = inspect.signature(build).parameters
     for option in options:

@@ -14,10 +14,10 @@ _MOST_DRAWN_STATES = 2000
 
 
 def plot_policy(mdp: LayeredMDP, policy: ArrayLike, path: FilePath | None = None, *, ax: Any = None) -> Any:
-    """Draw a policy over its model, with layers from left to right. An occupancy x will do as well.
+    """Draw an (S, A) `policy` over the layered `mdp`, with layers from left to right. An occupancy x will do as well.
 
     Each reachable state is a pie of its action probabilities, whose area grows with its mass. Each line's
-    width is the flow along it. `ax` is your own axes to draw in.
+    width is the flow along it. `ax` is your own axes to draw in. Returns the figure, and saves it to any `path`.
     """
     from matplotlib.collections import LineCollection
     from matplotlib.patches import Patch, Wedge

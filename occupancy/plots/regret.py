@@ -46,6 +46,7 @@ def plot_regret(
 ) -> Any:
     """Regret against time. Returns the Matplotlib figure, and saves it if given a path.
 
+    `results` is one `Result`, a list of them, or a dict from labels to lists.
     Runs with the same label, or under the same key, are seeds of one line. With `average="median"` it has a band
     over the middle half, and a fainter one out to the extremes, where a seed that locked in shows. With "mean" it
     has one of a standard error each way. `scale` is "linear", "log", or "both", side by side. `ax` is

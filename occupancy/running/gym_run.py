@@ -69,8 +69,8 @@ def run_gymnasium(
 ) -> Vector:
     """Advance a learner built on `gymnasium_layout(env, horizon)`. Returns each episode's, or step's, reward.
 
-    Without episodes, the end of one of the environment's own counts as a move to the state after a reset.
-    `horizon` is needed only for a user's own learner, which has no layout to tell it.
+    Give the number of `episodes`, or of `steps`. Without episodes, the end of one of the environment's own counts as a
+    move to the state after a reset. `horizon` is needed only for a user's own learner, which has no layout to tell it.
     """
     learner = as_learner(learner, gymnasium_layout(env, horizon))
     is_continuing, layout = isinstance(learner, ContinuingLearner), learner.layout

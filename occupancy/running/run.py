@@ -159,7 +159,10 @@ def versions() -> dict[str, str]:
 def run_batch(
     runs: Iterable[tuple[Any, Any, int]], episodes: int | None = None, *, threads: int | None = None, **options: Any
 ) -> list[Result]:
-    """`run` each (learner, env, seed), on `threads` threads (by default one a core). The loops release the GIL."""
+    """`run` each (learner, env, seed) of `runs` for `episodes`, with any other `options` of `run`.
+
+    It uses `threads` threads, by default one a core. The loops release the GIL.
+    """
     jobs, stop = list(runs), threading.Event()
     if len({id(learner) for learner, _, _ in jobs}) < len(jobs):
         raise ValueError("each run needs a learner of its own")

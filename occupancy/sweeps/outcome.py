@@ -15,7 +15,7 @@ from occupancy.sweeps.tables import table
 
 @dataclasses.dataclass(frozen=True)
 class SweepResult:
-    """Finished runs by environment and then by learner, and a line for each run that is not finished."""
+    """`results` has the finished runs by environment and then by learner, and `failures` a line for each other run."""
 
     results: dict[str, dict[str, list[Result]]]
     failures: list[str]

@@ -42,7 +42,7 @@ def sweep(
     checkpoint_seconds: float = 60.0,
     progress: bool = True,
 ) -> SweepResult:
-    """Carry out every run of a TOML file, or of a dict like it, for which the folder `out` has no current result.
+    """Carry out each run of `description`, a TOML file or a dict, for which the folder `out` has no current result.
 
     It uses `jobs` processes (by default one a core), or the Dask `scheduler` at that address. A failed run
     is reported and the rest go on. A learner that offers its state is checkpointed every `checkpoint_seconds`.

@@ -45,7 +45,7 @@ def from_graph(
     tail: float | None = 1.7,
     noise: Noise | None = None,
 ) -> Routing:
-    """Route from `source` to `target` in at most `horizon` hops, at the least total delay.
+    """Route from `source` to `target` of a networkx `graph` in at most `horizon` hops, at the least total delay.
 
     An edge's mean delay is its attribute `weight`, or 1 if that is None. Delays are Pareto with shape `tail`,
     or exact if that is None; `noise` replaces them with any other law. Nodes and edges from which the target

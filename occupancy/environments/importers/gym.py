@@ -34,6 +34,7 @@ def from_gymnasium(
     A transition that ends the episode leads to one extra, last state. That state, those that have no action and
     those in `goal` make the result's `.goal`. Without a horizon the result is stationary; a horizon may not exceed
     the time limit. `initial`, a state or a distribution, is needed where there is no `initial_state_distrib`.
+    `terminal_rewards` are paid at the state after the last step. `noise` and `discount` are as in `Environment`.
     """
     core, time_limit = (None, None) if isinstance(env, Mapping) else _described_by_table(env)
     table = env if core is None else core.P

@@ -36,6 +36,7 @@ def read_model(
     `start` and `goal` are in the file's own ids, which `env.ids` lists in the order of our indices. `start` is one
     id, several, or {id: probability}; by default all states outside the goal are equally likely. A state that has
     no rows joins the goal. `layout` is "ssa", "ass" or "sas", for an array whose axes could be in several orders.
+    `noise` and `discount` are as in `Environment`.
     """
     suffix = Path(path).suffix.lower()
     with naming(path):

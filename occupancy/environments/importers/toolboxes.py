@@ -25,9 +25,11 @@ def from_mdptoolbox(
     terminal_rewards: Any = None,
     goal: Any = None,
 ) -> Environment:
-    """P is (A, S, S), or A matrices. R is (S,), (S, A), or shaped like P for a reward on each transition.
+    """The environment of pymdptoolbox's arrays. It is stationary unless it is given a `horizon`.
 
-    An action that can have a reward of -inf is unavailable. `terminal_rewards` is the toolbox's `h`.
+    `P` is (A, S, S), or A matrices. `R` is (S,), (S, A), or shaped like P for a reward on each transition.
+    An action that can have a reward of -inf is unavailable. `initial` is an (S,) distribution, and the (S,)
+    `terminal_rewards` are the toolbox's `h`. `noise`, `discount` and `goal` are as in `Environment`.
     """
     env = Environment(*toolbox_model(P, R, initial, goal), noise, discount=discount, goal=goal)
     return finished(env, horizon, terminal_rewards)
@@ -106,8 +108,9 @@ def from_quantecon(
 ) -> Environment:
     """From a `DiscreteDP`, whose beta is the `discount` unless you give another, or its arrays in either formulation.
 
+    `R` is (S, A) and `Q` is (S, A, S), or they are (L,) and (L, S) for the L pairs in `s_indices` and `a_indices`.
     An action with reward -inf, or one that the indices leave out, is unavailable. A state that they leave out
-    altogether joins the `goal`. `terminal_rewards` is QuantEcon's `v_term`.
+    altogether joins the `goal`. `terminal_rewards` is QuantEcon's `v_term`, and the rest is as in `from_mdptoolbox`.
     """
     if Q is None:
         if not all(hasattr(R, name) for name in ("R", "Q", "beta")):
