@@ -1,7 +1,6 @@
 """The manual as a site. The README is its front page; the gallery and the reference are filled in from the code."""
 
 import ast
-import collections
 import contextlib
 import re
 import runpy
@@ -25,32 +24,16 @@ default_role, smartquotes = "literal", False
 autodoc_member_order, autodoc_typehints, autodoc_preserve_defaults = "bysource", "none", True
 toc_object_entries_show_parents = "hide"
 
-SECTIONS = {
-    "mdp": "Models",
-    "environments": "Environments",
-    "polytope": "Polytopes and problems",
-    "regularisers": "Regularisers",
-    "solvers": "Solving and planning",
-    "algorithms": "Learners",
-    "estimators": "Estimators",
-    "running": "Running",
-    "verifying": "Verifying",
-    "storage": "Files",
-    "plots": "Figures",
-    "sweeps": "Sweeps",
-    "benchmarking": "Benchmarks",
-}
-
 
 def linked(page, pattern):
     return list(dict.fromkeys(re.findall(rf"\]\(({pattern})\)", page)))
 
 
 def contents(readme):
-    """The pages in the order of the README's table, and then any others."""
-    pages = linked(readme[readme.index("## Manual") :], r"docs/[\w-]+\.md")
-    others = sorted({f"docs/{path.name}" for path in (ROOT / "docs").glob("*.md")} - set(pages))
-    return "\n".join(["```{toctree}", ":hidden:", "", *pages, *others, "CHANGELOG.md", "```"])
+    """The pages in the groups and the order of the README's tables."""
+    for group in readme[readme.index("## Manual") :].split("\n### ")[1:]:
+        pages = linked(group, r"docs/[\w-]+\.md|CHANGELOG\.md")
+        yield "\n".join(["```{toctree}", ":hidden:", f":caption: {group.splitlines()[0]}", "", *pages, "```"])
 
 
 def figure_of(example):
@@ -73,16 +56,16 @@ def gallery(page):
         module = ast.parse(source)
         title, _, text = ast.get_docstring(module).partition("\n")
         code = "\n".join(source.splitlines()[module.body[0].end_lineno :]).strip()
-        yield f"## {title}\n{text}\n\n![{title}]({figure_of(example)})\n\n```python\n{code}\n```"
+        yield f"### {title}\n{text}\n\n![{title}]({figure_of(example)})\n\n```python\n{code}\n```"
 
 
-def reference():
-    sections = collections.defaultdict(list)
-    for name in sorted(oc.__all__, key=str.lower):
-        sections[SECTIONS.get(getattr(oc, name).__module__.split(".")[1], "The rest")].append(name)
-    for title in (*SECTIONS.values(), "The rest"):
-        yield f"## {title}"
-        for name in sections[title]:
+def reference(page):
+    """Each group of names, linked to their docstrings, which follow it."""
+    opening, *groups = page.split("\n## ")
+    yield opening
+    for group in groups:
+        yield "## " + re.sub(r"`(\w+)`", r"{py:obj}`~occupancy.\1`", group)
+        for name in re.findall(r"`(\w+)`", group):
             if isinstance(getattr(oc, name), type):
                 hidden = "Struct, Value, object, tuple, dict, BaseException"
                 entry = f".. autoclass:: occupancy.{name}\n   :members:\n   :inherited-members: {hidden}"
@@ -95,11 +78,11 @@ def fill_in(app, name, source):
     page = source[0]
     if name == "README":
         page = re.sub(r"\[([^]]*)\]\(examples/?\)", r"\1", page)  # a folder has no page
-        source[0] = f"{page}\n\n{contents(page)}"
-    elif name == "docs/gallery":
+        source[0] = "\n\n".join([page, *contents(page)])
+    elif name == "docs/ftrl":
         source[0] = "\n\n".join([page, *gallery(page)])
     elif name == "docs/reference":
-        source[0] = "\n\n".join([page.partition("\n")[0], *reference()])
+        source[0] = "\n\n".join(reference(page))
 
 
 def as_plain_text(app, what, name, member, options, lines):
@@ -117,6 +100,6 @@ def add_index(app, error):
 
 def setup(app):
     app.connect("source-read", fill_in)
-    app.connect("env-get-outdated", lambda *_: ["docs/gallery", "docs/reference"])
+    app.connect("env-get-outdated", lambda *_: ["docs/ftrl", "docs/reference"])
     app.connect("autodoc-process-docstring", as_plain_text)
     app.connect("build-finished", add_index)

@@ -22,8 +22,18 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.S)
 
 
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.M)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def words(output):
+    """Without the numbers, whose last digits and times depend on the machine."""
+    return re.sub(r"\d[\d.e+%-]*", " ", output).split()
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_a_pages_examples_run_and_its_links_hold(page, tmp_path, monkeypatch):
+def test_a_pages_examples_run(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     for language in ("json", "toml"):
         for number, text in enumerate(blocks(page, language)):
@@ -32,8 +42,16 @@ def test_a_pages_examples_run_and_its_links_hold(page, tmp_path, monkeypatch):
                 oc.load(f"{number}.json") if language == "json" else not oc.sweep(f"{number}.toml", "out", 1).failures
             )
     exec("\n".join(blocks(page, "python")), {"__name__": "__main__"})
-    for target in re.findall(r"\]\(([^)#:]+)[)#]", page.read_text()):
-        assert (page.parent / target).exists()
+    if page.name.startswith("start-") or page.name == "maintaining.md":
+        assert words(capsys.readouterr().out) == words("\n".join(blocks(page, "text")))
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
+def test_a_pages_links_hold(page):
+    for name, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]+))?\)", page.read_text()):
+        target = page.parent / name if name else page
+        assert target.exists()
+        assert not anchor or anchor in anchors(target)
 
 
 EXPECTED = {

@@ -17,8 +17,17 @@ def test_each_equation_leads_to_code_that_exists():
     assert all(callable(pkgutil.resolve_name(f"occupancy.{name}")) for name in names)
 
 
-def test_the_site_has_every_public_name_and_every_example():
+def test_the_maintainers_page_names_files_that_exist():
+    paths = re.findall(r"\b(?:occupancy|tests|benchmarks)/[\w/.]*", (ROOT / "docs" / "maintaining.md").read_text())
+    assert len(paths) > 20
+    assert [path for path in paths if not (ROOT / path).exists()] == []
+
+
+def test_the_site_has_every_public_name_page_and_example():
     site = runpy.run_path(ROOT / "docs" / "conf.py")
-    assert sorted(re.findall(r":: occupancy\.(\w+)", "\n".join(site["reference"]()))) == sorted(oc.__all__)
-    listed = site["linked"]((ROOT / "docs" / "gallery.md").read_text(), r"\.\./examples/gallery/\w+\.py")
+    reference = "\n".join(site["reference"]((ROOT / "docs" / "reference.md").read_text()))
+    assert sorted(re.findall(r":: occupancy\.(\w+)", reference)) == sorted(oc.__all__)
+    contents = "\n".join(site["contents"]((ROOT / "README.md").read_text()))
+    assert sorted(re.findall(r"docs/(.*)", contents)) == sorted(path.name for path in (ROOT / "docs").glob("*.md"))
+    listed = site["linked"]((ROOT / "docs" / "ftrl.md").read_text(), r"\.\./examples/gallery/\w+\.py")
     assert {Path(link).name for link in listed} == {path.name for path in (ROOT / "examples" / "gallery").glob("*.py")}
