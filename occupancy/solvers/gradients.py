@@ -113,21 +113,24 @@ class Gradients:
         cost, p = self._values[successor] + extra, q / np.maximum(x, 1e-300)
         raw = self._through_values() + dx * extra + bend * self._change.q / np.maximum(p, 1e-300)
 
-        def at_extreme(chosen: Any, sign: float) -> Vector:
-            """For each entry, `raw` at its row's chosen entry of the highest sign * cost, or its own if none is."""
-            order = np.lexsort((sign * cost, chosen, pair))
+        def at_extreme(chosen: Any, sign: float, is_inside: Any) -> Vector:
+            """For each entry, `raw` at its row's chosen entry of the highest sign * cost, or its own if none is.
+
+            One that is inside its bounds comes first: its cost is the highest, but others may tie with it.
+            """
+            order = np.lexsort((sign * cost, is_inside, chosen, pair))
             best = order[np.searchsorted(pair, pair, "right") - 1]
             return np.where(chosen[best], raw[best], raw)
 
         if not isinstance(polytope.model, L1Set):
             is_low, is_high = p <= lower * (1 + _ON_BOUND), p >= upper * (1 - _ON_BOUND)
-            marginal = np.where(is_low & (np.bincount(pair, ~is_low)[pair] == 0), 0.0, raw - at_extreme(~is_low, 1.0))
+            is_fixed = np.bincount(pair, ~is_low)[pair] == 0
+            marginal = np.where(is_fixed, 0.0, raw - at_extreme(~is_low, 1.0, ~is_high))
             return marginal * (is_low & (lower > 0) & ~is_high), marginal * (is_high & (upper < 1))
         centre = polytope.model.centre_values
         is_filled, is_drained = p > centre * (1 + _ON_BOUND), p < centre * (1 - _ON_BOUND)
-        clipped = np.where(
-            is_drained, at_extreme(is_drained, -1.0), np.where(is_filled, at_extreme(is_filled, 1.0), raw)
-        )
+        donor, taker = at_extreme(is_drained, -1.0, p > centre * _ON_BOUND), at_extreme(is_filled, 1.0, is_filled)
+        clipped = np.where(is_drained, donor, np.where(is_filled, taker, raw))
         moved = np.bincount(pair, np.abs(p - centre), self.loss.size)
         is_tight = moved >= polytope.model.radius.ravel() * (1 - _ON_BOUND)
         return (clipped - self._row_means(clipped, centre)[pair]) * is_tight[pair]
