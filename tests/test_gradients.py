@@ -143,6 +143,17 @@ def test_the_rate_under_budgets_whose_prices_are_large(seed):
     assert oc.gradients(problem, oc.solve(problem), weights).eta == pytest.approx(expected, rel=1e-6)
 
 
+@pytest.mark.parametrize("seed", [0, 2, 3])  # under seed 1 the derivative is 0
+def test_the_rate_where_nearly_all_the_mass_has_no_loss(seed):
+    env = oc.from_gymnasium(gymnasium.make("FrozenLake-v1"))
+    problem = oc.Problem(oc.Polytope(env.mdp, discount=1 - 1e-6), env.mean_loss, oc.PolicyEntropy(), 1)
+    weights, cost = np.random.default_rng(seed).random((2, *problem.loss.shape))
+    limited = problem.polytope.subject_to(cost, 0.9 * np.vdot(cost, oc.solve(problem).x))
+    problem = changed(problem, polytope=limited)
+    expected = difference(lambda step: changed(problem, eta=1 + 1000 * step), weights) / 1000
+    assert oc.gradients(problem, oc.solve(problem), weights).eta == pytest.approx(expected, rel=1e-5)
+
+
 def balls_around(chain, horizon, radius):
     rows = chain.transitions.toarray().reshape(*chain.layout.shape, -1)
     return oc.Polytope(oc.L1Set([rows] * (horizon - 1), radius, chain.initial))
@@ -221,7 +232,7 @@ def test_a_linear_solve_that_gives_up_is_handed_on_or_raises(kind, patience, mon
 
 def test_a_slice_of_the_soak():
     sources = families(most_states=80) | gymnasium_models(["FrozenLake-v1", "CliffWalking-v1"])
-    found = (outcomes(draw_case(seed, sources)).values() for seed in range(40))
+    found = (outcomes(draw_case(seed, sources)).values() for seed in range(50))
     counts = collections.Counter(outcome for own in found for outcome, _ in own)
     assert set(counts) <= {"right", "not judged", "not solved"}  # some objectives have no lower bound
     assert counts["right"] >= 100

@@ -41,7 +41,13 @@ class Gradients:
         on_entries = (self._q, change.q) if problem.is_on_transitions else (None, None)
         point, moved = (self._solution.x, on_entries[0]), (change.x, on_entries[1])
         table = -changes_of_terms(problem.polytope, problem.pieces(), point, moved) / problem.eta
-        return table if np.ndim(problem.eta) else float(table.sum())
+        if np.ndim(problem.eta):
+            return table
+        # One rate only scales the loss, which gives a second sum. The one with the smaller terms cancels less.
+        terms = (change.x * problem.loss).ravel() / problem.eta
+        if problem.entry_loss is not None:
+            terms = np.append(terms, change.q * problem.entry_loss / problem.eta)
+        return float(min(table, terms, key=lambda each: np.abs(each).sum()).sum())
 
     @property
     def transition_loss(self) -> list[Any] | None:
