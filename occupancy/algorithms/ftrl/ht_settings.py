@@ -17,7 +17,7 @@ from occupancy.regularisers.separable import Regulariser
 from occupancy.solvers.solve import Solver
 
 _ADAPTIVE = {"C": 1.0, "beta": 2.0, "centring": True, "margin": 2.0, "origin": 0.0, "exploration": EXPLORATION}
-# With beta C < 1 / 2, no reward that is kept can undo the regulariser in one step, as the proof needs.
+# With beta C < 1 / 2, no reward that is kept can undo the regulariser in one step.
 _TOLD = {"C": 0.7, "beta": 0.7, "centring": True, "margin": 2.0, "origin": 0.0, "exploration": 0.0}
 _PAPER = {"centring": False, "margin": 2.0, "origin": 0.0, "exploration": 0.0}
 _RATE, _RATE_ON_MEANS = 0.15, 4.0  # for each unit of beta
