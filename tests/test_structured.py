@@ -60,6 +60,7 @@ def test_a_river_is_swum_to_its_goal(n, regulariser, objective, steps):
         (river, 300, 0.9, oc.Tsallis(2), 1.0, 0),
         (queue, 700, 0.99, oc.LogBarrier(), 1.0, 0),
         (grid, 10, 0.99, oc.Tsallis(2), 100.0, 20),
+        (ring, 200, None, oc.Shannon(), 1e4, 5),
         (ring, 200, None, oc.Shannon(), 1e4, 0),
         (ring, 50, None, oc.Tsallis(1.05), 100.0, 0),
     ],
@@ -112,6 +113,7 @@ def test_a_discount_of_zero_is_a_bandit_and_a_budget_of_inf_limits_nothing():
     solution = oc.solve(oc.Problem(polytope, loss, oc.Shannon(), 2.0))
     np.testing.assert_allclose(solution.x[0], np.exp(-2 * loss[0] - logsumexp(-2 * loss[0])), rtol=1e-9)
     assert not solution.x[1:].any()
+    assert np.isnan(solution.values[1:]).all()
     assert solution.prices.tolist() == [0, 0]
 
 

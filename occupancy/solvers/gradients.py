@@ -92,7 +92,7 @@ class Gradients:
 
     @functools.cached_property
     def _values(self) -> Vector:
-        return np.where(self._problem.polytope.reachable, self._solution.values, 0.0)  # type: ignore[arg-type]
+        return np.nan_to_num(np.asarray(self._solution.values))
 
     @property
     def _q(self) -> Vector:

@@ -61,6 +61,8 @@ def solution_of(problem: Problem, engine: Engine, x: Table, policy: Table, attem
     (q, values, prices, gain), info = engine.multipliers(), Info(attempts)
     if values is not None and not problem.regulariser.is_separable and is_homogeneous(problem.regulariser):
         _complete_values(problem, values, prices)
+    elif values is not None and problem.polytope.discount == 0:  # then only the start is visited
+        values[~x.any(axis=1)] = np.nan
     steps = attempts[0].iterations if len(attempts) == 1 else info.iterations
     return Solution(x, policy, engine.objective(problem, x, q), steps, q, values, prices, gain, info)
 

@@ -37,6 +37,7 @@ from occupancy.solvers.settings import (
     LONGEST_WALK,
     MOST_CLASS_MOVES,
     REFINEMENTS,
+    PATH_PATIENCE,
     SAFE_MOVE,
     SETTLED_MOVE,
     STAGE_PATIENCE,
@@ -70,35 +71,40 @@ class Descent(GeneralEngine):
         if self.outcome == OUT_OF_ITERATIONS or not self.may_continue:
             return end(self, False)
         self.note_continuation()
-        network, worked = self.network, self._start_cold()
-        if not worked and self.outcome == STALLED and network.is_long_run and self.pieces.is_homogeneous:
-            # Rounding decides how tied cycles share the mass, so let the losses' last bits decide it once and for all.
-            exact, last_bits = self.loss_error.copy(), np.sin(np.arange(self.loss.size) ** 2.0) * 2.0**-53
-            self.loss_error += self.loss * last_bits.reshape(self.loss.shape)
-            try:
-                worked = self._start_cold()
-            finally:
-                self.loss_error[:] = exact
+        # In the long run, tied cycles trade the source, and following it down under a large eta is slow.
+        for is_eta_first in (False, True) if self.network.is_long_run else (True,):
+            if (worked := self._start_cold(is_eta_first)) or self.outcome != STALLED:
+                break
         return end(self, worked)
 
-    def _start_cold(self) -> bool:
+    def _start_cold(self, is_eta_first: bool) -> bool:
+        """The path has two legs: eta grows, and the restarts fade. While they are frequent, every state is heavy."""
         network = self.network
         network.value[:] = network.gain[:] = network.log_policy[:] = 0.0
-        network.log_scale[:] = -math.log(len(network.log_scale))
-        self.share, self.first_source = 0.0, math.log(FIRST_RESTART / network.n_nodes)
-        return follow_path(self, self.first_source - self.log_source - math.log(self.easy_share()), self._solve_stage)
+        network.log_scale[:], self.share = -math.log(len(network.log_scale)), 0.0
+        growing, fading = -math.log(self.easy_share()), math.log(FIRST_RESTART / network.n_nodes) - self.log_source
+        solved: list[tuple[float, Vector]] = []
+        # Under the entropy alone, ln x is nearly linear in eta.
+        predicts = not (is_eta_first or self.pieces.is_homogeneous or self.pieces.curve.any())
+        last = self.iterations + (self.max_iterations if is_eta_first else PATH_PATIENCE)
 
-    def _solve_stage(self, distance: float) -> bool:
-        """Eta grows first, while every state is heavy enough for the objective to see it. Then the source shrinks."""
-        shrinking = self.first_source - self.log_source
-        share, log_source = math.exp(min(shrinking - distance, 0.0)), self.log_source + min(distance, shrinking)
-        self.detail = f", eta times {share:.1e}, source 1e{log_source / math.log(10):.0f}"
-        has_no_fallback = self.iterations == self.first_iterations
-        steps, value = self.network.mass.sum() / UNIT, self.network.value[self.network.mass.argmax(), 0]
-        worked = self._descend(share, log_source, STAGE_PATIENCE * (5 if has_no_fallback else 1), not distance)
-        if not (worked or has_no_fallback) and self.outcome == STALLED and steps > LONGEST_WALK:
-            self.outcome = ENDLESS if value < 0 else TOO_MANY_STEPS
-        return worked
+        def solve_stage(distance: float) -> bool:
+            to_fade = min(distance, fading) if is_eta_first else max(distance - growing, 0.0)
+            share, log_source = math.exp(to_fade - distance), self.log_source + to_fade
+            self.detail = f", eta times {share:.1e}, source 1e{log_source / math.log(10):.0f}"
+            if predicts and len(solved) > 1 and solved[-2][0] < solved[-1][0]:
+                (first, earlier), (second, later) = solved[-2:]
+                network.log_policy[:] = later + (later - earlier) * ((share - second) / (second - first))
+            steps, value = network.mass.sum() / UNIT, network.value[network.mass.argmax(), 0]
+            patience = STAGE_PATIENCE * (1 if solved else 5)  # the first stage has none to go back to
+            worked = self.iterations < last and self._descend(share, log_source, patience, not distance)
+            if worked:
+                solved[:] = *solved[-1:], (share, network.log_policy.copy())
+            elif solved and self.outcome == STALLED and steps > LONGEST_WALK:
+                self.outcome = ENDLESS if value < 0 else TOO_MANY_STEPS
+            return worked
+
+        return follow_path(self, growing + fading, solve_stage)
 
     def _descend(self, share: float, log_source: float, patience: int, is_final: bool = True) -> bool:
         enter_stage(self, share, is_final)
