@@ -36,8 +36,8 @@ from occupancy.solvers.settings import (
     HALVINGS,
     LONGEST_WALK,
     MOST_CLASS_MOVES,
-    REFINEMENTS,
     PATH_PATIENCE,
+    REFINEMENTS,
     SAFE_MOVE,
     SETTLED_MOVE,
     STAGE_PATIENCE,
@@ -58,6 +58,8 @@ class Descent(GeneralEngine):
         self.terms = [(*piece, counted_pairs(polytope, piece.target)) for piece in problem.regulariser.pieces()]
         self.classes: Any = Classes(network) if len(network.gain) > 1 else None
         self.share, self.detail = 1.0, ""
+        # Then rounding can decide how tied cycles share the mass, and no step is ever short.
+        self.has_free_masses = self.pieces.is_homogeneous and network.is_long_run
         self.before: Any = None  # the reduced costs, the objective and its slope where a line search starts
         # Even shares could balance two tied cycles exactly, which leaves the flow between them to rounding.
         self.source_share = network.live * (2 + np.sin(np.arange(len(network.live)) ** 2.0))
@@ -116,7 +118,8 @@ class Descent(GeneralEngine):
         if not is_final and has_same_eta and np.abs(self.network.log_mass - before).max() < STAGE_TOLERANCE:
             return True
         while (size := self._find_direction()) < np.inf:
-            is_done = is_solved(self, size, 0.0) or (self.backward_error < BACKWARD_ERROR and size > last_size / 2)
+            is_stable = self.backward_error < BACKWARD_ERROR and size > last_size / 2
+            is_done = is_solved(self, size, 0.0) or (is_stable and self.has_free_masses)
             if is_final and self.classes is not None and (is_done or size < STAGE_TOLERANCE):
                 change = plan_shares(self.classes, self.step.gain_effect, self.pieces.is_homogeneous)
                 if not (change < np.inf and jumps < MOST_CLASS_MOVES):

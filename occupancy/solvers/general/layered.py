@@ -18,7 +18,15 @@ from occupancy.solvers.general.network import LOG_UNIT, UNIT, log_of, pairs_of, 
 from occupancy.solvers.general.response import respond
 from occupancy.solvers.general.rows import Rows, add_inflows
 from occupancy.solvers.general.step import NewtonStep
-from occupancy.solvers.settings import ARMIJO, MERIT_HALVINGS, MERIT_PATIENCE, NEAR_ROUNDING, WORK_BETWEEN_SIGNALS
+from occupancy.solvers.settings import (
+    ARMIJO,
+    MERIT_HALVINGS,
+    MERIT_PATIENCE,
+    MOST_SHORT_STEPS,
+    NEAR_ROUNDING,
+    SHORT_STEP,
+    WORK_BETWEEN_SIGNALS,
+)
 from occupancy.status import FAILED, PAUSED, READY
 
 
@@ -56,6 +64,7 @@ class MassNewton(GeneralEngine):
     mismatch: float  # the largest
     size: float  # of the last step
     drift: float  # the steps taken since the factorisation
+    short_steps: int  # in this stage
     stage_start: int  # the iterations before this stage
 
     def __init__(self, problem: Problem) -> None:
@@ -95,6 +104,7 @@ class MassNewton(GeneralEngine):
 
 @kernel
 def _begin_stage(newton: MassNewton) -> None:
+    newton.short_steps = 0
     newton.is_evaluated, newton.stage_start, newton.size, newton.drift = False, newton.iterations, np.inf, np.inf
 
 
@@ -245,14 +255,16 @@ def _move(newton: MassNewton, length: float) -> None:
 def _search(newton: MassNewton) -> bool:
     """Halve the step until the merit passes Armijo's test.
 
-    The merit jumps where values tie, so the k-th step may raise it by a share of 1 / k ** 2. Those shares have a finite
-    sum. Near the end the merit may be noise.
+    The merit jumps where values tie, so a few short steps may raise it. Near the end it may be noise.
     """
-    merit, length = newton.merit * (1 + 1 / (newton.iterations - newton.stage_start) ** 2), 1.0
-    for _ in range(MERIT_HALVINGS):
+    merit, length = newton.merit, 1.0
+    for halvings in range(MERIT_HALVINGS):
         _move(newton, length)
         _evaluate(newton)
-        if newton.merit < merit * (1 - ARMIJO * length) or (newton.size < NEAR_ROUNDING and newton.merit < 1e-6):
+        is_short = halvings >= SHORT_STEP
+        allowed = 2 * merit if is_short and newton.short_steps < MOST_SHORT_STEPS else merit * (1 - ARMIJO * length)
+        if newton.merit < allowed or (newton.size < NEAR_ROUNDING and newton.merit < 1e-6):
+            newton.short_steps += is_short
             newton.drift += newton.size * length
             return True
         length /= 2

@@ -130,10 +130,11 @@ def linearise(response: Response, state: int) -> None:
         response.share[at] = network.policy[response.item[at]]
     response.evaluate()
     value = minus(_differentiate(response, state), wide_at(network.gain, network.component[state]))
+    top, residue = response.slope[response.top], excess(value, wide_at(network.value, state))
+    for at in span(0, response.count):  # from the heaviest pair's slope, whose rounding would move the whole mass
+        mean += response.share[at] * network.elasticity[response.item[at]] * (response.slope[at] - top)
     for at in span(0, response.count):
-        mean += response.share[at] * network.elasticity[response.item[at]] * response.slope[at]
-    for at in span(0, response.count):
-        network.cause[response.item[at]] = response.slope[at] - mean + excess(value, wide_at(network.value, state))
+        network.cause[response.item[at]] = (response.slope[at] - top) - mean + residue
 
 
 @kernel
