@@ -32,6 +32,13 @@ def words(output):
     return re.sub(r"\d[\d.e+%-]*", " ", output).split()
 
 
+def figures(output):
+    """Its numbers to three digits, but for the rounding errors and a benchmark's times and memory."""
+    output = re.sub(r"(error|infeasibility|gap) \d[\d.e+-]*", "", output)
+    output = re.sub(r"^(\S+ +(?:cold|warm) +\S+)(?: +\S+){6}", r"\1", output, flags=re.M)
+    return [f"{float(number):.3g}" for number in re.findall(r"\d+(?:\.\d+)?(?:e-\d+)?", output)]
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_a_pages_examples_run(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
@@ -42,8 +49,11 @@ def test_a_pages_examples_run(page, tmp_path, monkeypatch, capsys):
                 oc.load(f"{number}.json") if language == "json" else not oc.sweep(f"{number}.toml", "out", 1).failures
             )
     exec("\n".join(blocks(page, "python")), {"__name__": "__main__"})
+    printed, shown = capsys.readouterr().out, "\n".join(blocks(page, "text"))
     if page.name.startswith("start-") or page.name == "maintaining.md":
-        assert words(capsys.readouterr().out) == words("\n".join(blocks(page, "text")))
+        assert words(printed) == words(shown)
+    if page.name.startswith("start-"):
+        assert figures(printed) == figures(shown)
 
 
 @pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
