@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import occupancy as oc
+from occupancy.jit.kernels import Kernel
 from occupancy.version import __version__
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -93,6 +94,17 @@ def as_plain_text(app, what, name, member, options, lines):
         lines[index] = re.sub(r"(`[^`]+`)(?=\w)", r"\1\\ ", "`".join(pieces))
 
 
+def as_written(owner, name, *default):
+    """A kernel is shown as the method that it compiles, with its arguments."""
+    member = getattr(owner, name, *default)
+    return member.__wrapped__ if isinstance(member, Kernel) else member
+
+
+def is_bare_field(app, what, name, member, skip, options):
+    """A named tuple's docstring describes its fields, whose own docstrings only number them."""
+    return skip or str(member.__doc__).startswith("Alias for field")
+
+
 def add_index(app, error):
     if error is None:
         shutil.copy(app.outdir / "README.html", app.outdir / "index.html")
@@ -102,4 +114,6 @@ def setup(app):
     app.connect("source-read", fill_in)
     app.connect("env-get-outdated", lambda *_: ["docs/ftrl", "docs/reference"])
     app.connect("autodoc-process-docstring", as_plain_text)
+    app.connect("autodoc-skip-member", is_bare_field)
+    app.add_autodoc_attrgetter(type, as_written)
     app.connect("build-finished", add_index)
