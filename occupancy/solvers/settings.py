@@ -63,6 +63,7 @@ FIRST_STRIDE, LEAST_STRIDE = 2.0, 1e-3  # in the logarithm of the parameter
 EASY_STAGE, HARD_STAGE = 5, 12  # iterations, up to which the stride doubles, and past which it halves
 WARM_PATIENCE, STAGE_PATIENCE = 20, 60  # iterations, before a warm start is given up, and before a stride is shortened
 PATH_PATIENCE = 1000  # iterations on the first of two paths
+PLANNED_STATES = 100  # above so many, soft policy iteration starts from a plan; below, that is not worth compiling
 MERIT_PATIENCE = 40  # the same, for Newton's method on the masses
 FIRST_RESTART = 0.3  # the chance of a restart in the first stage, under which every state is heavy and near
 MOST_CLASS_MOVES = 300  # each at most squares a closed class's share, so the range of floats takes far fewer

@@ -10,6 +10,8 @@ from occupancy.solvers.general.network import BOOST, GROUND, Network, entries_of
 from occupancy.solvers.linear.pattern import Pattern, add_updates, find_entry
 from occupancy.solvers.settings import KRYLOV_TOLERANCE, MASS_TOLERANCE, MOST_MASS
 
+_STAYS, _CROSSES = -1, -2  # in its state, or leaves the live ones; or goes on to a later strong component
+
 
 class Chain(Struct):
     """This one is layered, so one sweep solves it. All vectors are over the states, and are changed in place."""
@@ -54,7 +56,7 @@ class _Cyclic(Chain):
     """The chances of the moves between live states, and of leaving them, all boosted."""
 
     chance: Vector
-    slot: Indices  # of each entry in `chance`; -1 if it stays where it is, or leaves
+    slot: Indices  # of each entry in `chance`, or else one of `_STAYS` and `_CROSSES`
     leak: Vector  # by state
 
 
@@ -66,7 +68,8 @@ def _list_moves(chain: _Cyclic, is_anchored: bool) -> None:
         for pair in pairs_of(network, state):
             for entry in entries_of(network, pair) if network.used[pair] else span(0, 0):
                 chance = network.chance[pair] * (network.discount - network.restart) * network.probability[entry]
-                if (network.node if is_anchored else network.home)[network.successor[entry]] == GROUND:
+                node = (network.node if is_anchored else network.home)[network.successor[entry]]
+                if node == GROUND or chain.slot[entry] == _CROSSES:
                     leak += chance
                 elif chain.slot[entry] >= 0:
                     chain.chance[chain.slot[entry]] += chance
@@ -74,23 +77,25 @@ def _list_moves(chain: _Cyclic, is_anchored: bool) -> None:
 
 
 class FactoredChain(_Cyclic):
-    """Elimination without subtraction (Grassmann, Taksar and Heyman): a pivot is the sum of what leaves its state."""
+    """Elimination without subtraction (Grassmann, Taksar and Heyman): a pivot is the sum of what leaves its state.
+
+    Real models are often nearly acyclic, so each strong component is a block with a factor of its own.
+    """
 
     pattern: Pattern
     state_in_row: Indices
+    block_start: Indices
     pivot: Vector
     line: Vector
     other_line: Vector
 
-    def __init__(self, network: Network, pattern: Pattern) -> None:
+    def __init__(self, network: Network, pattern: Pattern, block: Indices) -> None:
         self.network, self.pattern, self.chance = network, pattern, np.zeros(2 * len(pattern.zeros()))
-        self.state_in_row, self.leak = (
-            np.flatnonzero(network.live)[np.argsort(pattern.place)],
-            np.zeros(len(network.live)),
-        )
+        self.state_in_row = np.flatnonzero(network.live)[np.argsort(pattern.place)]
+        self.block_start, self.leak = np.append(0, np.bincount(block).cumsum()), np.zeros(len(network.live))
         self.allocate(dict.fromkeys(("pivot", "line", "other_line"), network.n_nodes))
-        self.slot = np.full(len(network.successor), -1)
-        _find_slots(self)
+        self.slot = np.full(len(network.successor), _STAYS)
+        _find_slots(self, block)
 
     def factorise(self, is_anchored: bool) -> None:
         _list_moves(self, is_anchored)
@@ -110,13 +115,16 @@ def _halves(chain: FactoredChain) -> tuple[Vector, Vector]:
 
 
 @kernel
-def _find_slots(chain: FactoredChain) -> None:
+def _find_slots(chain: FactoredChain, block: Indices) -> None:
     network, pattern = chain.network, chain.pattern
     for state, home in enumerate(network.home):
         for pair in pairs_of(network, state):
             for entry in entries_of(network, pair) if network.used[pair] else span(0, 0):
-                if network.live[network.successor[entry]] and network.successor[entry] != state:
-                    own, other = pattern.place[home], pattern.place[network.home[network.successor[entry]]]
+                target = network.home[network.successor[entry]]
+                if target != GROUND and block[target] != block[home]:
+                    chain.slot[entry] = _CROSSES
+                elif target != GROUND and target != home:
+                    own, other = pattern.place[home], pattern.place[target]
                     at = find_entry(pattern, min(own, other), max(own, other), pattern.start[min(own, other)])
                     chain.slot[entry] = at + (other < own) * (len(chain.chance) // 2)
 
@@ -138,34 +146,51 @@ def _eliminate(chain: FactoredChain) -> None:
             chain.leak[chain.state_in_row[pattern.column[at]]] += back[at] * leak * (1 / BOOST)
 
 
+@inline
+def _cross(chain: FactoredChain, state: int, vector: Vector, is_onward: bool) -> None:
+    """Pass a state's visits on to the later blocks, or take in their values."""
+    network = chain.network
+    for pair in pairs_of(network, state) if len(chain.block_start) > 2 else span(0, 0):
+        chance = network.chance[pair] * (network.discount - network.restart)
+        for entry in entries_of(network, pair):
+            if chain.slot[entry] == _CROSSES:
+                other = int(np.int64(network.successor[entry]))
+                giver, taker = (state, other) if is_onward else (other, state)
+                vector[taker] += vector[giver] * (1 / BOOST) * (chance * network.probability[entry])
+
+
 @kernel
 def _substitute_visits(chain: FactoredChain, vector: Vector) -> None:
     (onward, back), start, column, own = _halves(chain), chain.pattern.start, chain.pattern.column, chain.line
-    for row, state in enumerate(chain.state_in_row):
-        own[row] += vector[state]
-        for at in span(start[row] + 1, start[row + 1]):
-            own[column[at]] += own[row] * (1 / BOOST) * onward[at]
-    for row in range(len(own) - 1, -1, -1):
-        visits = own[row]
-        for at in span(start[row] + 1, start[row + 1]):
-            visits += own[column[at]] * back[at]
-        vector[chain.state_in_row[row]] = visits = min(visits / chain.pivot[row] * BOOST, MOST_MASS)
-        own[row] = visits * (1 / BOOST)
+    for block in range(len(chain.block_start) - 1):
+        for row in range(chain.block_start[block], chain.block_start[block + 1]):
+            own[row] += vector[chain.state_in_row[row]]
+            for at in span(start[row] + 1, start[row + 1]):
+                own[column[at]] += own[row] * (1 / BOOST) * onward[at]
+        for row in range(chain.block_start[block + 1] - 1, chain.block_start[block] - 1, -1):
+            visits = own[row]
+            for at in span(start[row] + 1, start[row + 1]):
+                visits += own[column[at]] * back[at]
+            vector[chain.state_in_row[row]] = visits = min(visits / chain.pivot[row] * BOOST, MOST_MASS)
+            own[row] = visits * (1 / BOOST)
+            _cross(chain, chain.state_in_row[row], vector, True)
     own[:] = 0.0
 
 
 @kernel
 def _substitute_values(chain: FactoredChain, vector: Vector) -> None:
     (onward, back), start, column, own = _halves(chain), chain.pattern.start, chain.pattern.column, chain.line
-    for row, state in enumerate(chain.state_in_row):
-        own[row] = (own[row] + vector[state]) / chain.pivot[row]
-        for at in span(start[row] + 1, start[row + 1]):
-            own[column[at]] += own[row] * back[at]
-    for row in range(len(own) - 1, -1, -1):
-        value = own[row] * BOOST
-        for at in span(start[row] + 1, start[row + 1]):
-            value += own[column[at]] * (onward[at] * (1 / BOOST))
-        vector[chain.state_in_row[row]] = own[row] = value
+    for block in range(len(chain.block_start) - 2, -1, -1):
+        for row in range(chain.block_start[block], chain.block_start[block + 1]):
+            _cross(chain, chain.state_in_row[row], vector, False)
+            own[row] = (own[row] + vector[chain.state_in_row[row]]) / chain.pivot[row]
+            for at in span(start[row] + 1, start[row + 1]):
+                own[column[at]] += own[row] * back[at]
+        for row in range(chain.block_start[block + 1] - 1, chain.block_start[block] - 1, -1):
+            value = own[row] * BOOST
+            for at in span(start[row] + 1, start[row + 1]):
+                value += own[column[at]] * (onward[at] * (1 / BOOST))
+            vector[chain.state_in_row[row]] = own[row] = value
     own[:] = 0.0
 
 
@@ -185,7 +210,7 @@ class IterativeChain(_Cyclic):
         origins = np.arange(size, dtype=np.uint32).repeat(np.diff(network.row_start[:: network.n_actions]))
         order = np.argsort(network.successor, kind="stable")
         self.column_start, self.origin = np.searchsorted(network.successor[order], np.arange(size + 1)), origins[order]
-        self.slot = np.where(origins == network.successor, -1, np.argsort(order))
+        self.slot = np.where(origins == network.successor, _STAYS, np.argsort(order))
         sizes = {"chance": len(order), "leaving": size, "leak": size, "guess": size}
         self.allocate(sizes | dict.fromkeys(("started", "lost"), len(network.log_scale)))
 

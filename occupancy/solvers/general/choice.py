@@ -4,7 +4,9 @@ import math
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
+from occupancy.jit import Indices
 from occupancy.solvers.general.chains import Chain, FactoredChain, IterativeChain
 from occupancy.solvers.general.direct import BandHessian, SparseHessian, find_band
 from occupancy.solvers.general.hessian import Hessian
@@ -30,7 +32,7 @@ def hessian_for(network: Network, has_ties: bool, prefers_factor: bool) -> Hessi
         if _pays(network, work, prefers_factor and has_ties):
             return BandHessian(network, end)
     if not has_ties and (prefers_factor or (not network.is_layered and _may_pay(network))):
-        links = network.links()
+        links = network.links
         clique_work = np.diff(links.indptr) @ np.diff(links.indptr).astype(float)
         if clique_work < MAX_FACTOR_ENTRIES:
             pattern = Pattern(links.T @ links)
@@ -44,11 +46,23 @@ def chain_for(network: Network, prefers_factor: bool) -> Chain:
     if network.is_layered:
         return Chain(network=network)
     if prefers_factor or _may_pay(network):
-        links = network.links()
-        pattern = Pattern(links + links.T)
+        block, links = _strong_components(network.links)
+        pattern = Pattern(links + links.T, block)
         if _pays(network, pattern.work, prefers_factor or _is_deep(network)):
-            return FactoredChain(network, pattern.allocate_factor())
+            return FactoredChain(network, pattern.allocate_factor(), block)
     return IterativeChain(network, PATIENCE_WITHOUT_FACTOR if prefers_factor else PATIENCE_BEFORE_FACTOR)
+
+
+def _strong_components(links: Any) -> tuple[Indices, Any]:
+    """Each node's, numbered so that no link leads back, and the links within them."""
+    from scipy.sparse.csgraph import connected_components  # slow to import
+
+    count, labels = connected_components(links, connection="strong")
+    block, (origin, target) = count - 1 - labels.astype(np.int64), links.tocoo().coords
+    if (block[origin] > block[target]).any():  # SciPy numbers them backwards, but does not promise to
+        block[:] = 0
+    within = block[origin] == block[target]
+    return block, sparse.csr_array((within[within], (origin[within], target[within])), links.shape)
 
 
 def _size(network: Network) -> int:
@@ -72,5 +86,5 @@ def _is_deep(network: Network) -> bool:
 
     if network.n_nodes <= FEW_NODES:
         return False
-    hops = dijkstra(network.links(), directed=True, indices=0, unweighted=True)
+    hops = dijkstra(network.links, directed=True, indices=0, unweighted=True)
     return bool(hops[hops < np.inf].max() > 2 * math.log2(network.n_nodes))

@@ -9,8 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from occupancy.errors import SolverError
 from occupancy.jit import Const, Table, Vector, inline, kernel
 from occupancy.jit.wide import excess, minus, plus, put, times, wide_at
+from occupancy.planning.plan import plan
 from occupancy.polytope.problem import Problem, counted_pairs
 from occupancy.regularisers.complement import complements
 from occupancy.solvers.continuation import follow_path
@@ -37,6 +39,7 @@ from occupancy.solvers.settings import (
     LONGEST_WALK,
     MOST_CLASS_MOVES,
     PATH_PATIENCE,
+    PLANNED_STATES,
     REFINEMENTS,
     SAFE_MOVE,
     SETTLED_MOVE,
@@ -72,12 +75,28 @@ class Descent(GeneralEngine):
             return end(self, True)
         if self.outcome == OUT_OF_ITERATIONS or not self.may_continue:
             return end(self, False)
+        if self._start_from_plan():
+            return end(self, True)
         self.note_continuation()
         # In the long run, tied cycles trade the source, and following it down under a large eta is slow.
         for is_eta_first in (False, True) if self.network.is_long_run else (True,):
             if (worked := self._start_cold(is_eta_first)) or self.outcome != STALLED:
                 break
         return end(self, worked)
+
+    def _start_from_plan(self) -> bool:
+        """Policy iteration mends a poor policy a few states at a time, so on a large model the planner goes first."""
+        network, polytope = self.network, self.polytope
+        if not self.pieces.is_homogeneous or network.is_long_run or network.n_nodes <= PLANNED_STATES:
+            return False
+        try:
+            values = plan(polytope, self.loss).state_values
+        except (SolverError, ValueError):  # the path will find out why
+            return False
+        network.value[:, 0], network.value[:, 1] = np.where(network.live, values, 0.0), 0.0
+        enter_stage(self, 1.0, True)
+        network.set_source(self.log_source)
+        return _respond_to_values(self, 0 * network.mass) and self._descend(1.0, self.log_source, STAGE_PATIENCE)
 
     def _start_cold(self, is_eta_first: bool) -> bool:
         """The path has two legs: eta grows, and the restarts fade. While they are frequent, every state is heavy."""
@@ -86,22 +105,24 @@ class Descent(GeneralEngine):
         network.log_scale[:], self.share = -math.log(len(network.log_scale)), 0.0
         growing, fading = -math.log(self.easy_share()), math.log(FIRST_RESTART / network.n_nodes) - self.log_source
         solved: list[tuple[float, Vector]] = []
-        # Under the entropy alone, ln x is nearly linear in eta.
-        predicts = not (is_eta_first or self.pieces.is_homogeneous or self.pieces.curve.any())
+        # Tied cycles keep their masses only if the tiny flows between them keep up with the second leg. Under the
+        # entropy alone the logarithms of those are nearly linear in eta and in ln source, so a secant predicts them.
+        predicts = network.is_long_run and not (self.pieces.is_homogeneous or self.pieces.curve.any())
         last = self.iterations + (self.max_iterations if is_eta_first else PATH_PATIENCE)
 
         def solve_stage(distance: float) -> bool:
             to_fade = min(distance, fading) if is_eta_first else max(distance - growing, 0.0)
             share, log_source = math.exp(to_fade - distance), self.log_source + to_fade
             self.detail = f", eta times {share:.1e}, source 1e{log_source / math.log(10):.0f}"
-            if predicts and len(solved) > 1 and solved[-2][0] < solved[-1][0]:
-                (first, earlier), (second, later) = solved[-2:]
-                network.log_policy[:] = later + (later - earlier) * ((share - second) / (second - first))
+            along = -log_source * (share == 1) if is_eta_first else share  # it grows on the second leg
+            if predicts and len(solved) > 1 and 0 < solved[-2][0] < solved[-1][0]:
+                (first, earlier), (second, later) = solved
+                network.log_policy[:] = later + (later - earlier) * ((along - second) / (second - first))
             steps, value = network.mass.sum() / UNIT, network.value[network.mass.argmax(), 0]
             patience = STAGE_PATIENCE * (1 if solved else 5)  # the first stage has none to go back to
             worked = self.iterations < last and self._descend(share, log_source, patience, not distance)
             if worked:
-                solved[:] = *solved[-1:], (share, network.log_policy.copy())
+                solved[:] = *solved[-1:], (along, network.log_policy.copy())
             elif solved and self.outcome == STALLED and steps > LONGEST_WALK:
                 self.outcome = ENDLESS if value < 0 else TOO_MANY_STEPS
             return worked

@@ -89,7 +89,7 @@ class GeneralEngine(Engine):
         wanted = LOG_SOURCE if polytope.is_known else LOG_SOURCE_OVER_SETS
         self.log_source = self.least_log_source = max(wanted, -LOG_WEIGHT_RANGE / (1 + pieces.curve.max()))
         self.least_mass = math.exp(self.log_source + LOG_UNIT) * SOURCE_MARGIN * (self.log_source > wanted)
-        self.available, self.goal, self.is_cold = polytope.layout.available, polytope.goal, True
+        self.polytope, self.is_cold = polytope, True
         self.attach(self)
         self._choose_linear_algebra()
         self.blank = snapshot(self) if len(network.successor) + len(network.used) <= MOST_SHARED else []
@@ -133,7 +133,8 @@ class GeneralEngine(Engine):
         return idle_of_shape(polytope.layout.widths, *kind, *masks, *pieces)
 
     def start(self, problem: Problem, guess: Solution | None) -> None:
-        polytope, network, self.goal = problem.polytope, self.network, problem.polytope.goal
+        self.polytope = polytope = problem.polytope
+        network = self.network
         go_back(self.blank)
         self.carry_on()
         self.loss[:], self.loss_error[:], self.entry_loss[:], self.rates[:], eta = sum_of(problem)
@@ -216,8 +217,8 @@ class GeneralEngine(Engine):
     def multipliers(self) -> Multipliers:
         network, q = self.network, None
         values = np.where(network.live, network.value[:, 0] + network.value[:, 1], np.nan)
-        if self.goal is not None:
-            values[self.goal] = 0.0
+        if self.polytope.goal is not None:
+            values[self.polytope.goal] = 0.0
         if isinstance(self.rows, SetRows):
             x = network.flow / UNIT * (network.mass > UNDERFLOW * UNIT).repeat(network.n_actions)
             q = x.repeat(np.diff(network.row_start)) * network.probability
@@ -276,7 +277,9 @@ class GeneralEngine(Engine):
         if self.has_broken_ties or np.array_equal(network.node, network.home) or not network.is_layered:
             return
         exact = [*snapshot(self), (self, "loss_error", self.loss_error.copy())]
-        self.loss_error.ravel()[:] += TIE_BREAK * network.bend * np.sin(np.arange(len(network.bend)) ** 2.0)
+        # Under `Complement`, a pair with nearly all the mass has a vast bend, which a sliver of would move the others.
+        bends = np.fmin(network.bend, np.where(network.policy > 0.5, network.temperature.repeat(network.n_actions), np.inf))
+        self.loss_error.ravel()[:] += TIE_BREAK * bends * np.sin(np.arange(len(bends)) ** 2.0)
         self._solve_again()
         groups = network.node.copy()
         go_back(exact)

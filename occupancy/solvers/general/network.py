@@ -1,5 +1,6 @@
 """A polytope's states, pairs and transitions, with the solver's present point on them."""
 
+import functools
 import math
 from typing import TYPE_CHECKING, Any
 
@@ -132,6 +133,7 @@ class Network(Struct):
         self.least_log_x = log_source + LOG_NEGLIGIBLE
         self.leak = (1 - self.discount) * BOOST + self.discount * math.exp(log_restart + math.log(BOOST))
 
+    @functools.cached_property
     def links(self) -> Any:
         """A sparse matrix over the nodes that joins each to itself and to its successors."""
         pair = np.arange(len(self.used)).repeat(np.diff(self.row_start))

@@ -26,9 +26,10 @@ class Pattern(Struct):
     run_tail: Links
     sums: Vector
 
-    def __init__(self, graph: Any) -> None:
-        self.place = _minimum_degree(graph)
-        self._order = np.argsort(self.place)
+    def __init__(self, graph: Any, block: Any = 0) -> None:
+        """If the graph falls into blocks, their numbers give their order."""
+        self._order = np.argsort(block * graph.shape[0] + _minimum_degree(graph))
+        self.place = np.argsort(self._order)
         ordered = sparse.csr_array(graph)[self._order][:, self._order]
         self._neighbours = ordered.indptr.astype(np.int64), ordered.indices.astype(np.int64)
         self._parent, self._counts = np.full(len(self.place), -1), np.ones(len(self.place), np.int64)
