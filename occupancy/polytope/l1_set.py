@@ -1,17 +1,18 @@
 """Sets of plausible transition functions, with an L1 ball around each row."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from occupancy.errors import TooLargeError
-from occupancy.jit import Table, Vector
+from occupancy.jit import Flags, Table, Vector
 from occupancy.mdp.inputs import Rows, as_array
 from occupancy.mdp.layered import LayeredMDP
 from occupancy.polytope.confidence import TransitionSet
-from occupancy.values import frozen
+from occupancy.values import fixed, frozen
 
 MAX_ENTRIES = 50_000_000
 
@@ -40,13 +41,34 @@ class L1Set(TransitionSet):
         if (self.radius < 0).any():
             state, action = np.argwhere(self.radius < 0)[0]
             raise ValueError(f"radius is {self.radius[state, action]} at {layout.place(state, action)}")
-        radii = np.split(self.radius.ravel(), layout.offsets[1:-1] * layout.n_actions)
-        count = sum(np.count_nonzero(own) * width for own, width in zip(radii, layout.widths[1:], strict=False))
-        if count > MAX_ENTRIES:
-            raise TooLargeError(f"the balls allow {count:,} transitions; the limit is {MAX_ENTRIES:,}")
-        balls = [_balls(table, own) for table, own in zip(self.centre.transitions, radii, strict=False)]
-        self.upper_rows, self.lower_values = tuple(ball[0] for ball in balls), tuple(ball[1] for ball in balls)
-        self.centre_values: Vector = frozen(np.concatenate([np.zeros(0), *(ball[2] for ball in balls)]))
+        self.n_entries = sum(np.count_nonzero(own) * table.shape[1] for table, own in self._layers())
+        if self.n_entries > MAX_ENTRIES:
+            raise TooLargeError(f"the balls allow {self.n_entries:,} transitions; the limit is {MAX_ENTRIES:,}")
+
+    def _layers(self) -> Iterator[tuple[Any, Vector]]:
+        radii = np.split(self.radius.ravel(), self.layout.offsets[1:-1] * self.layout.n_actions)
+        return zip(self.centre.transitions, radii, strict=False)
+
+    @functools.cached_property
+    def _entries(self) -> tuple[tuple[Rows, Vector, Vector], ...]:
+        """A ball has one for each state of the next layer. Solving and planning do without them."""
+        return tuple(fixed(_balls(*layer)) for layer in self._layers())
+
+    upper_rows = property(lambda self: tuple(layer[0] for layer in self._entries))
+    lower_values = property(lambda self: tuple(layer[1] for layer in self._entries))
+
+    @functools.cached_property
+    def centre_values(self) -> Vector:
+        """The centre's probability of each of a polytope's `entries`."""
+        return frozen(np.concatenate([np.zeros(0), *(layer[2] for layer in self._entries)]))
+
+    @functools.cached_property
+    def reachable(self) -> Flags:
+        reached = [self.layout.initial > 0]
+        for table, radius in self._layers():
+            rows = reached[-1].repeat(self.layout.n_actions)
+            reached.append((table.T @ rows > 0) | radius[rows].any())
+        return frozen(np.concatenate(reached))
 
     def contains(self, mdp: Any, tol: float = 1e-12) -> bool:
         self._check_model(mdp)

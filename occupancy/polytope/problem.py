@@ -55,20 +55,33 @@ class Info(NamedTuple):
         return "\n".join(map(str, self.attempts))
 
 
+class _OnDemand:
+    """The field `q`. It may be given a function, which builds its value when that is first read."""
+
+    def __get__(self, owner: Any, kind: Any = None) -> Any:
+        if owner is not None and callable(owner.__dict__["q"]):
+            owner.__dict__["q"] = owner.__dict__["q"]()
+        return owner and owner.__dict__["q"]
+
+    def __set__(self, owner: Any, value: Any) -> None:
+        owner.__dict__["q"] = value
+
+
 @dataclass(frozen=True, eq=False)
 class Solution:
     """The minimiser `x` and its `policy`, both (S, A), the objective there, and the solver's steps.
 
     Over a confidence set, `q` holds the probability of each of the polytope's `entries`. Newton's method also gives
     the multipliers: `values` for the states' flows, `prices` for the budgets, and in the long run the `gain`.
-    A state that no policy visits has the value NaN, unless the problem defines one. `info` says what the solve did.
+    A state that no policy visits has the value NaN, unless the problem defines one. `info` has the `iterations`,
+    `factorisations` and last `residual`, and the same for each method in `attempts`.
     """
 
     x: Table
     policy: Table
     objective: float
     iterations: int = 0
-    q: Vector | None = None
+    q: Any = _OnDemand()
     values: Vector | None = None
     prices: Vector | None = None
     gain: float | None = None

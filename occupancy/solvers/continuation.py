@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from occupancy.jit import Vector
 from occupancy.solvers.engine import STALLED, Engine
 from occupancy.solvers.settings import EASY_STAGE, FIRST_STRIDE, HARD_STAGE, LEAST_STRIDE
 
@@ -29,6 +30,24 @@ def follow_path(engine: Engine, length: float, solve_stage: Callable[[float], bo
             go_back(kept)
             stride /= 4
     return True
+
+
+class Secant:
+    """Predicts a stage's point from the last two. A kink can mislead it, so it skips the try after a failed one."""
+
+    def __init__(self, is_used: bool) -> None:
+        self.is_used, self.has_failed, self.solved = is_used, False, list[tuple[float, Vector]]()
+
+    def predict(self, along: float, point: Vector) -> None:
+        """Move the point to this value of a positive parameter, if the last two stages lie along that."""
+        is_trusted, self.has_failed = not self.has_failed, not self.has_failed
+        if is_trusted and len(self.solved) > 1 and 0 < self.solved[0][0] < self.solved[1][0]:
+            (first, earlier), (second, later) = self.solved
+            point[:] = later + (later - earlier) * ((along - second) / (second - first))
+
+    def add(self, along: float, point: Vector) -> None:
+        """Note a solved stage."""
+        self.solved, self.has_failed = [*self.solved[-1:], (along, point.copy())] if self.is_used else [], False
 
 
 def snapshot(engine: Engine) -> list[tuple[Any, str, Any]]:

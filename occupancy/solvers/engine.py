@@ -17,7 +17,7 @@ CONVERGED, OUT_OF_ITERATIONS, STALLED, ILL_CONDITIONED, MASS_TOO_SMALL, ENDLESS,
 SUM = ("loss", "loss_error", "entry_loss", "rates")
 NO_TABLE, NO_VECTOR = np.zeros((0, 0)), np.zeros(0)
 Carried = Iterator[tuple[Any, str]]
-Multipliers = tuple[Vector | None, Vector | None, Vector | None, float | None]  # q, values, prices and gain
+Multipliers = tuple[Any, Vector | None, Vector | None, float | None]  # q or its builder, values, prices and gain
 
 
 class Sensitivity(NamedTuple):

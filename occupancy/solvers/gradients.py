@@ -117,7 +117,9 @@ class Gradients:
         slope, bend = entry_derivatives(polytope, problem.pieces(), q)
         extra = slope + (0 if problem.entry_loss is None else problem.entry_loss)
         cost, p = self._values[successor] + extra, q / np.maximum(x, 1e-300)
-        raw = self._through_values() + dx * extra + bend * self._change.q / np.maximum(p, 1e-300)
+        raw = self._through_values() + dx * extra
+        if problem.is_on_transitions:
+            raw += bend * self._change.q / np.maximum(p, 1e-300)
 
         def at_extreme(chosen: Any, sign: float, is_inside: Any) -> Vector:
             """For each entry, `raw` at its row's chosen entry of the highest sign * cost, or its own if none is.

@@ -181,7 +181,7 @@ class Leader:
         """Over a confidence set, the minimiser's probability of each of the polytope's `entries`."""
         with self._lock:
             self._solve()
-            return self.core.engine.multipliers()[0]
+            return q() if callable(q := self.core.engine.multipliers()[0]) else q
 
     @property
     def solution(self) -> Solution:

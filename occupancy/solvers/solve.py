@@ -71,9 +71,8 @@ def solve(
     limit = None if max_iter is None else whole("max_iter", max_iter)
     guess = None if warm_start is None else checked_guess(problem, warm_start)
     if isinstance(solver, str) and solver == "newton":
-        return solve_newton(problem, guess, limit or MAX_ITERATIONS, verbose is not False and flag("verbose", verbose))[
-            0
-        ]
+        verbose = verbose is not False and flag("verbose", verbose)
+        return solve_newton(problem, guess, limit or MAX_ITERATIONS, verbose)[0]
     check_solver(solver)
     if solver == "mpmath" and not is_plain(problem):
         raise ValueError('solver="mpmath" takes a separable regulariser with one rate, on a known, layered model')
@@ -94,7 +93,7 @@ def checked_guess(problem: Problem, guess: Any) -> Solution:
 
 
 def solve_batch(problems: Iterable[Problem], solver: Solver = "newton", threads: int | None = None) -> list[Solution]:
-    """Solve each problem, on `threads` threads (by default one a core). The kernels release the GIL."""
+    """Solve each problem, on `threads` threads (by default one a core). That gains from some thousands of pairs."""
     with ThreadPoolExecutor(thread_count(threads)) as pool:
         return list(pool.map(lambda problem: solve(problem, solver), problems))
 

@@ -15,7 +15,7 @@ from occupancy.jit.wide import excess, minus, plus, put, times, wide_at
 from occupancy.planning.plan import plan
 from occupancy.polytope.problem import Problem, counted_pairs
 from occupancy.regularisers.complement import complements
-from occupancy.solvers.continuation import follow_path
+from occupancy.solvers.continuation import Secant, follow_path
 from occupancy.solvers.engine import ENDLESS, OUT_OF_ITERATIONS, STALLED, TOO_MANY_STEPS
 from occupancy.solvers.general.classes import Classes, plan_shares, take_shares
 from occupancy.solvers.general.engine import GeneralEngine, begin, end, enter_stage, is_solved
@@ -35,6 +35,7 @@ from occupancy.solvers.settings import (
     ARMIJO,
     BACKWARD_ERROR,
     FIRST_RESTART,
+    FIRST_STAGE_PATIENCE,
     HALVINGS,
     LONGEST_WALK,
     MOST_CLASS_MOVES,
@@ -104,28 +105,25 @@ class Descent(GeneralEngine):
         network.value[:] = network.gain[:] = network.log_policy[:] = 0.0
         network.log_scale[:], self.share = -math.log(len(network.log_scale)), 0.0
         growing, fading = -math.log(self.easy_share()), math.log(FIRST_RESTART / network.n_nodes) - self.log_source
-        solved: list[tuple[float, Vector]] = []
+        last = self.iterations + PATH_PATIENCE if not is_eta_first else math.inf
         # Tied cycles keep their masses only if the tiny flows between them keep up with the second leg. Under the
-        # entropy alone the logarithms of those are nearly linear in eta and in ln source, so a secant predicts them.
-        predicts = network.is_long_run and not (self.pieces.is_homogeneous or self.pieces.curve.any())
-        last = self.iterations + (self.max_iterations if is_eta_first else PATH_PATIENCE)
+        # entropy alone the logarithms of those are nearly linear in eta and in ln source.
+        secant = Secant(network.is_long_run and not (self.pieces.is_homogeneous or self.pieces.curve.any()))
 
         def solve_stage(distance: float) -> bool:
             to_fade = min(distance, fading) if is_eta_first else max(distance - growing, 0.0)
             share, log_source = math.exp(to_fade - distance), self.log_source + to_fade
             self.detail = f", eta times {share:.1e}, source 1e{log_source / math.log(10):.0f}"
             along = -log_source * (share == 1) if is_eta_first else share  # it grows on the second leg
-            if predicts and len(solved) > 1 and 0 < solved[-2][0] < solved[-1][0]:
-                (first, earlier), (second, later) = solved
-                network.log_policy[:] = later + (later - earlier) * ((along - second) / (second - first))
-            steps, value = network.mass.sum() / UNIT, network.value[network.mass.argmax(), 0]
-            patience = STAGE_PATIENCE * (1 if solved else 5)  # the first stage has none to go back to
-            worked = self.iterations < last and self._descend(share, log_source, patience, not distance)
-            if worked:
-                solved[:] = *solved[-1:], (along, network.log_policy.copy())
-            elif solved and self.outcome == STALLED and steps > LONGEST_WALK:
+            secant.predict(along, network.log_policy)
+            steps, value, is_first = network.mass.sum() / UNIT, network.value[network.mass.argmax(), 0], not self.share
+            patience = FIRST_STAGE_PATIENCE if is_first else STAGE_PATIENCE
+            if self.iterations < last and self._descend(share, log_source, patience, not distance):
+                secant.add(along, network.log_policy)
+                return True
+            if not is_first and self.outcome == STALLED and steps > LONGEST_WALK:
                 self.outcome = ENDLESS if value < 0 else TOO_MANY_STEPS
-            return worked
+            return False
 
         return follow_path(self, growing + fading, solve_stage)
 
@@ -136,7 +134,9 @@ class Descent(GeneralEngine):
         before, has_same_eta, last_size = self.network.log_mass.copy(), share == self.share, np.inf
         self.share, self.last_jump, jumps, last = share, 0.0, 0, self.iterations + patience
         self._follow_policy()
-        if not is_final and has_same_eta and np.abs(self.network.log_mass - before).max() < STAGE_TOLERANCE:
+        # A stage that moves no mass needs no step, but in the long run it can still move the flows between cycles.
+        may_rest = has_same_eta and not (is_final or self.network.is_long_run)
+        if may_rest and np.abs(self.network.log_mass - before).max() < STAGE_TOLERANCE:
             return True
         while (size := self._find_direction()) < np.inf:
             is_stable = self.backward_error < BACKWARD_ERROR and size > last_size / 2

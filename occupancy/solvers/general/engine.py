@@ -8,6 +8,7 @@ import numpy as np
 
 from occupancy.errors import SolverError
 from occupancy.jit import Const, Table, Vector, inline, kernel, virtual
+from occupancy.polytope.l1_set import L1Set
 from occupancy.polytope.problem import Attempt, Problem, Solution
 from occupancy.solvers.continuation import go_back, snapshot
 from occupancy.solvers.engine import (
@@ -26,11 +27,10 @@ from occupancy.solvers.general.hessian import add_row_responses, mean_rise, row_
 from occupancy.solvers.general.network import LOG_UNIT, UNIT, Network, entries_of, pairs_of
 from occupancy.solvers.general.response import Response, write_slopes
 from occupancy.solvers.general.rows import Rows, find_pivots
-from occupancy.solvers.general.sets import SetRows
+from occupancy.solvers.general.sets import SetRows, listing_of
 from occupancy.solvers.general.soft_rows import SoftRows
 from occupancy.solvers.general.step import BellmanStep, NewtonStep, Step
 from occupancy.solvers.general.tied_rows import TiedRows
-from occupancy.solvers.own_model import bounds_of
 from occupancy.solvers.pieces import COMPLEMENT, PAIRS, POLICY, TRANSITIONS, Pieces, derivatives, divide_weights
 from occupancy.solvers.pool import idle_of_shape
 from occupancy.solvers.settings import (
@@ -78,14 +78,16 @@ class GeneralEngine(Engine):
 
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
-        polytope = problem.polytope
+        polytope, listing = problem.polytope, listing_of(problem)
         self.pieces = pieces = Pieces(problem.regulariser.pieces(), polytope.shape)
-        self.network = network = Network(polytope, pieces.has(COMPLEMENT) or pieces.has(POLICY))
+        self.network = network = Network(polytope, listing, pieces.has(COMPLEMENT) or pieces.has(POLICY))
         if problem.is_on_transitions:
-            self.rows = self.soft_rows = SoftRows(network, polytope, pieces)
+            self.rows = self.soft_rows = SoftRows(network, listing, pieces)
         else:
-            self.rows = Rows(network) if polytope.is_known else TiedRows(network, polytope, pieces)
-        self.response, self.follows_model = Response(network, self.rows, pieces), not polytope.is_known
+            has_balls = isinstance(polytope.model, L1Set)
+            self.rows = Rows(network) if polytope.is_known else TiedRows(network, listing, pieces, has_balls)
+        self.response = Response(network, self.rows, pieces)
+        self.follows_model = not (polytope.is_known or listing.is_compact)
         wanted = LOG_SOURCE if polytope.is_known else LOG_SOURCE_OVER_SETS
         self.log_source = self.least_log_source = max(wanted, -LOG_WEIGHT_RANGE / (1 + pieces.curve.max()))
         self.least_mass = math.exp(self.log_source + LOG_UNIT) * SOURCE_MARGIN * (self.log_source > wanted)
@@ -122,7 +124,7 @@ class GeneralEngine(Engine):
 
     @staticmethod
     def idle(problem: Problem) -> list[Any]:
-        polytope, (pair, successor, _, _), pieces = problem.polytope, problem.polytope.entries, list[Hashable]()
+        polytope, (pair, successor, *_), pieces = problem.polytope, listing_of(problem), list[Hashable]()
         for target, function, weight in problem.regulariser.pieces():
             terms = () if target == "policy" else function.built_in_terms()
             if terms is None or not isinstance(weight, float) or len(pair) + problem.loss.size > MOST_SHARED:
@@ -134,15 +136,15 @@ class GeneralEngine(Engine):
 
     def start(self, problem: Problem, guess: Solution | None) -> None:
         self.polytope = polytope = problem.polytope
-        network = self.network
+        network, listing = self.network, listing_of(problem)
         go_back(self.blank)
         self.carry_on()
         self.loss[:], self.loss_error[:], self.entry_loss[:], self.rates[:], eta = sum_of(problem)
         if not network.is_long_run:
             network.initial[: polytope.layout.widths[0]] = polytope.layout.initial
         if isinstance(self.rows, SetRows):
-            self.rows.lower[:], self.rows.upper[:], self.rows.free[:] = bounds_of(polytope)
-        network.probability[:] = polytope.entries.upper
+            self.rows.lower[:], self.rows.upper[:], self.rows.free[:] = listing[2:5]
+        network.probability[:] = listing.upper
         find_pivots(self.rows)
         network.set_source(self.log_source)
         self.refresh()
@@ -221,7 +223,7 @@ class GeneralEngine(Engine):
             values[self.polytope.goal] = 0.0
         if isinstance(self.rows, SetRows):
             x = network.flow / UNIT * (network.mass > UNDERFLOW * UNIT).repeat(network.n_actions)
-            q = x.repeat(np.diff(network.row_start)) * network.probability
+            q = self.rows.transitions(self.polytope, x)
         gain = float(network.gain[network.log_scale.argmax()].sum()) if network.is_long_run else None
         return q, values, np.zeros(0), gain
 
@@ -278,7 +280,9 @@ class GeneralEngine(Engine):
             return
         exact = [*snapshot(self), (self, "loss_error", self.loss_error.copy())]
         # Under `Complement`, a pair with nearly all the mass has a vast bend, which a sliver of would move the others.
-        bends = np.fmin(network.bend, np.where(network.policy > 0.5, network.temperature.repeat(network.n_actions), np.inf))
+        bends = np.fmin(
+            network.bend, np.where(network.policy > 0.5, network.temperature.repeat(network.n_actions), np.inf)
+        )
         self.loss_error.ravel()[:] += TIE_BREAK * bends * np.sin(np.arange(len(bends)) ** 2.0)
         self._solve_again()
         groups = network.node.copy()
@@ -322,6 +326,7 @@ class GeneralEngine(Engine):
     def carried(self) -> Carried:
         yield from ((self, name) for name in ("is_cold", "prefers_factor"))
         yield from ((self.network, name) for name in (*_POINT, "mass", "policy", "flow"))
+        yield from [(self.network, "successor")] * getattr(self.rows, "is_compact", False)
         yield from ((self.rows, name) for name in self.rows.carried)
 
     def carry_on(self) -> None:

@@ -16,7 +16,7 @@ from occupancy.solvers.engine import OUT_OF_ITERATIONS
 from occupancy.solvers.general.engine import GeneralEngine, begin, end, enter_stage, is_solved
 from occupancy.solvers.general.network import LOG_UNIT, UNIT, log_of, pairs_of, predicted_move, release, set_policy
 from occupancy.solvers.general.response import respond
-from occupancy.solvers.general.rows import Rows, add_inflows
+from occupancy.solvers.general.rows import Rows
 from occupancy.solvers.general.step import NewtonStep
 from occupancy.solvers.settings import (
     ARMIJO,
@@ -138,7 +138,6 @@ def _start_cold(newton: MassNewton) -> None:
     network.log_mass[:], network.log_policy[:], network.follows[:] = 0.0, 0.0, -1
     for pair in range(len(network.used)):
         set_policy(network, pair, network.uniform[pair] * network.used[pair])
-    newton.rows.centre()
     _follow_policy(newton.rows, False)
     _assume_true_masses(newton)
     newton.is_cold = False
@@ -153,7 +152,7 @@ def _assume_true_masses(engine: GeneralEngine) -> None:
 
 @kernel
 def _follow_policy(rows: Rows, chooses_rows: bool) -> None:
-    """Set the true masses, the flows and the mismatches, with the probabilities as they are or as `rows` chooses."""
+    """Set the true masses, the flows and the mismatches, by the rows' best probabilities or by central ones."""
     network = rows.network
     for state in range(len(network.mass)):
         network.mass[state] = network.initial[state] * UNIT + network.source
@@ -165,7 +164,7 @@ def _follow_policy(rows: Rows, chooses_rows: bool) -> None:
         if chooses_rows:
             rows.spread(layer)
         else:
-            add_inflows(network, layer)
+            rows.centre(layer)
 
 
 @kernel

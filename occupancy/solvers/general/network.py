@@ -34,7 +34,7 @@ _STEP_ON_STATES, _STEP_ON_PAIRS = ("rise", "mass_growth", "imbalance"), ("cause"
 
 
 class Network(Struct):
-    """Pairs are numbered s * A + a, and entries as in `Polytope.entries`. Losses and values are in the user's units."""
+    """Pairs are numbered s * A + a, and entries as in a `Listing`. Losses and values are in the user's units."""
 
     n_actions: int
     offsets: Indices
@@ -100,9 +100,8 @@ class Network(Struct):
     amount: Vector  # the change of each flow
     imbalance: Vector  # of each state
 
-    def __init__(self, polytope: Polytope, is_coupled: bool) -> None:
-        self.is_coupled = is_coupled
-        layout, entries = polytope.layout, polytope.entries
+    def __init__(self, polytope: Polytope, entries: Any, is_coupled: bool) -> None:
+        self.is_coupled, layout = is_coupled, polytope.layout
         n_states, self.n_actions = layout.shape
         self.offsets, self.live, self.used = layout.offsets, polytope.reachable, polytope.support.ravel()
         self.row_start = np.searchsorted(entries.pair, np.arange(len(self.used) + 1))

@@ -49,8 +49,9 @@ class Rows(Struct):
 
     @virtual
     @kernel
-    def centre(self) -> None:
-        """Set the probabilities to some that are well inside their sets."""
+    def centre(self, layer: int) -> None:
+        """`spread`, by probabilities that are well inside their sets."""
+        add_inflows(self.network, layer)
 
 
 @inline

@@ -6,10 +6,9 @@ import numpy as np
 
 from occupancy.jit import Counts, Flags, Table, Vector, inline, kernel
 from occupancy.jit.wide import Wide, accrued, excess, minus, plus, put, times, wide_at
-from occupancy.polytope.polytope import Polytope
 from occupancy.solvers.general.network import Network, entries_of, span
 from occupancy.solvers.general.rows import layer_pairs, set_cost
-from occupancy.solvers.general.sets import SetRows
+from occupancy.solvers.general.sets import Listing, SetRows
 from occupancy.solvers.general.shares import Shares, equalise, normalise, take_last_step
 from occupancy.solvers.pieces import TRANSITIONS, Pieces, derivatives
 
@@ -47,8 +46,8 @@ class SoftRows(SetRows):
     score: Table  # wide: each entry's loss and its successor's value
     carried = ("log_probability", "is_tight", "side", "log_p", "p")
 
-    def __init__(self, network: Network, polytope: Polytope, pieces: Pieces) -> None:
-        super().__init__(network, polytope)
+    def __init__(self, network: Network, listing: Listing, pieces: Pieces) -> None:
+        super().__init__(network, listing)
         size, longest = len(network.probability), int(np.diff(network.row_start).max(initial=1))
         self.pieces, self.depends_on_x = pieces, True
         self.entries = _Entries(longest, pieces.are_entropies(TRANSITIONS, TRANSITIONS))

@@ -4,19 +4,19 @@ Going back, a row is the best one for the values. Going forward, the rows of a l
 that rise with the mass that a state gets. States that end at one value form a group, with one multiplier.
 """
 
+import functools
 import math
 
 import numpy as np
 
-from occupancy.jit import Indices, Table, Vector, inline, kernel
+from occupancy.jit import Indices, Links, Table, Vector, inline, kernel
 from occupancy.jit.sorting import sort_indices
 from occupancy.jit.wide import Wide, excess, minus, plus, put, times, wide_at
-from occupancy.polytope.l1_set import L1Set
 from occupancy.polytope.polytope import Polytope
 from occupancy.solvers.general.filling import UNSEEN, GreedyFill, fill_in_order, meet_demands, place_leftovers
 from occupancy.solvers.general.network import LOG_UNIT, Network, entries_of, span
 from occupancy.solvers.general.rows import add_inflows, find_pivot, layer_pairs, mean_value, set_cost
-from occupancy.solvers.general.sets import SetRows
+from occupancy.solvers.general.sets import Listing, SetRows
 from occupancy.solvers.pieces import Pieces
 
 _STIFFER = 30.0
@@ -38,12 +38,13 @@ class TiedRows(SetRows):
     group_value: Table
     group_starts: Indices
     members: Indices
-    carried = ("order", "pivot")
+    carried = ("order", "pivot", "pool")
+    pool = property(lambda self: self.fill.filled[len(self.upper) :])
 
-    def __init__(self, network: Network, polytope: Polytope, pieces: Pieces) -> None:
-        super().__init__(network, polytope)
+    def __init__(self, network: Network, listing: Listing, pieces: Pieces, has_balls: bool) -> None:
+        super().__init__(network, listing)
         n_states, offsets = len(network.live), network.offsets
-        self.fill, self.pieces = GreedyFill(network, isinstance(polytope.model, L1Set)), pieces
+        self.fill, self.pieces = GreedyFill(network, has_balls), pieces
         self.order = np.lexsort((~network.live, np.arange(len(offsets) - 1).repeat(np.diff(offsets))))
         self.order_end = offsets[:-1] + np.add.reduceat(network.live, offsets[:-1], dtype=np.int64)
         self.allocate(dict.fromkeys(("sure", "target", "tolerance", "group_mass"), n_states))
@@ -103,6 +104,27 @@ class TiedRows(SetRows):
                 network.has_new_followers |= abs(network.shift[state]) > network.stiffness[network.follows[state]]
         _take_rows(self, layer)
         add_inflows(network, layer)
+        _add_pool(self, layer)
+
+    def transitions(self, polytope: Polytope, x: Vector) -> object:
+        q, network = super().transitions(polytope, x), self.network
+        if not self.is_compact:
+            return q
+        pair = np.arange(len(x)).repeat(np.diff(network.row_start))
+        own = self.upper > 0  # and not the entry that stands for the best states
+        shares = np.pad(self.pool, (network.offsets[1], 0))
+        listed = pair[own], network.successor[own], np.asarray(q)[own]
+        return functools.partial(_whole_q, polytope, x * self.free, shares, *listed)
+
+
+def _whole_q(
+    polytope: Polytope, moved: Vector, shares: Vector, pair: Indices, successor: Links, kept: Vector
+) -> Vector:
+    """What each pair has `moved` to the states by their `shares`, and what it has `kept` on its centre's entries."""
+    pairs, successors = polytope.entries[:2]
+    q = moved[pairs] * shares[successors]
+    q[np.searchsorted(pairs * len(shares) + successors, pair * len(shares) + successor)] += kept
+    return q
 
 
 @inline
@@ -272,22 +294,36 @@ def _settle_group(rows: TiedRows, order: Indices, start: int, end: int) -> bool:
 
 @inline
 def _take_rows(rows: TiedRows, layer: int) -> None:
-    """Set the probabilities from what was filled, and each pair's `excess_cost`."""
+    """Set the probabilities from what was filled, the pool apart, and each pair's `excess_cost`."""
     network, fill, pool = rows.network, rows.fill, _pool(rows, layer)
-    value, pooled, pool_excess = network.value, fill.row_start[pool] - network.offsets[layer + 1], 0.0
-    cheapest = (np.inf, 0.0)
+    value, pool_excess, cheapest = network.value, 0.0, (np.inf, 0.0)
     for entry in span(fill.row_start[pool], fill.row_start[pool + 1]):
         cheapest = wide_at(value, fill.column[entry]) if rows.best[entry] > 0 else cheapest
     for entry in span(fill.row_start[pool], fill.row_start[pool + 1]):
-        pool_excess += fill.filled[entry] * excess(wide_at(value, fill.column[entry]), cheapest)
+        state = fill.column[entry]
+        pool_excess += fill.filled[entry] * (excess(wide_at(value, state), cheapest) + network.shift[state])
     for pair in layer_pairs(network, layer):
-        free, pivot = rows.free[pair], wide_at(value, rows.pivot[pair])
-        excess_cost = free * pool_excess
+        excess_cost, pivot = rows.free[pair] * pool_excess, wide_at(value, rows.pivot[pair])
         for entry in entries_of(network, pair) if network.used[pair] else span(0, 0):
             successor, filled = network.successor[entry], fill.filled[entry]
             network.probability[entry] = rows.lower[entry] + filled
-            if free > 0:
-                network.probability[entry] += free * fill.filled[pooled + successor]
             excess_cost += (filled - rows.best[entry]) * excess(wide_at(value, successor), pivot)
             excess_cost += network.probability[entry] * network.shift[successor]
         network.excess_cost[pair] = excess_cost
+
+
+@inline
+def _add_pool(rows: TiedRows, layer: int) -> None:
+    """Add what the balls move to the masses, and to the probabilities."""
+    network, fill, pool = rows.network, rows.fill, _pool(rows, layer)
+    pooled, likeliest = fill.row_start[pool] - network.offsets[layer + 1], fill.row_start[pool]
+    for entry in range(fill.row_start[pool], fill.row_start[pool + 1]):
+        network.mass[fill.column[entry]] += fill.flow[pool] * fill.filled[entry]
+        likeliest = entry if fill.filled[entry] > fill.filled[likeliest] else likeliest
+    for pair in layer_pairs(network, layer):
+        free, first = rows.free[pair] * network.used[pair], network.row_start[pair]
+        if free > 0 and rows.is_compact:
+            network.successor[first], network.probability[first] = fill.column[likeliest], free
+        elif free > 0:
+            for entry in entries_of(network, pair):
+                network.probability[entry] += free * fill.filled[pooled + network.successor[entry]]
