@@ -73,7 +73,7 @@ class Adapter(Learner):
     """Stands for a user's `agent`. Its count and its accounts are kept on the agent, so that copies take them along."""
 
     def __init__(self, agent: Any, core: Any, layout: Layout) -> None:
-        self.agent, self.core, self.layout = agent, core, layout
+        self.agent, self.core, self.layout, self.settings = agent, core, layout, {}
         self.name = str(getattr(agent, "name", type(agent).__name__))
         self.information = _information(agent)
         if isinstance(agent, Learner):
@@ -136,10 +136,8 @@ def as_learner(agent: Any, layout: Layout) -> EpisodicLearner | ContinuingLearne
         raise ValueError(f"expected a learner, with update() and either policy() or act(), not {agent!r}")
     rounds = getattr(agent, "_occupancy_rounds", 0)
     if isinstance(agent, EpisodicLearner | ContinuingLearner):  # it may have been stepped by hand since
-        layout, rounds = (
-            agent.layout,
-            max(rounds, agent.steps if isinstance(agent, ContinuingLearner) else agent.episodes),
-        )
+        layout = agent.layout
+        rounds = max(rounds, agent.steps if isinstance(agent, ContinuingLearner) else agent.episodes)
     if hasattr(agent, "act"):
         return _ContinuingAdapter(agent, _PythonSteps(agent=agent, steps=rounds), layout)
     core = PythonEpisodes(layout)

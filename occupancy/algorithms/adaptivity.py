@@ -12,27 +12,25 @@ from occupancy.mdp.layout import Layout
 MARGINS = {"log_scale": LOG_SCALE, "width_scale": 0.75}
 
 
-def is_adaptive(common: dict[str, Any], adaptive: bool | None) -> bool:
+def is_adaptive(settings: dict[str, Any]) -> bool:
     """Whether a learner is adaptive, as its preset and its own setting say. If not, it must be told the range."""
-    answer = common["preset"] != "paper" if adaptive is None else flag("adaptive", adaptive)
-    if not answer and common["loss_range"] is None:
+    answer = settings["preset"] != "paper" if settings["adaptive"] is None else flag("adaptive", settings["adaptive"])
+    if not answer and settings["loss_range"] is None:
         raise ValueError('preset="paper" and adaptive=False need the range of the mean losses; pass loss_range=')
     return answer
 
 
-def settle(
-    learner: Learner, common: dict[str, Any], presets: dict[str, dict[str, Any]], **given: Any
-) -> dict[str, Any]:
-    """Give a learner its settings: those in `common`, and its preset's constants unless they are `given`."""
+def settle(learner: Learner, presets: dict[str, dict[str, Any]]) -> dict[str, Any]:
+    """Fill in a learner's settings from its preset, which also says whether it adapts and shares layers."""
     modes = {
-        "practical": {"adaptive": True, "share_layers": given.get("adaptive") in (None, True)},
+        "practical": {"adaptive": True, "share_layers": learner.settings.get("adaptive") in (None, True)},
         "paper": {"adaptive": False, "share_layers": False},
     }
-    chosen = learner._settle(common["preset"], {name: modes[name] | presets[name] for name in presets}, **given)
-    if flag("share_layers", chosen.get("share_layers", False)) and not chosen.get("adaptive", True):
+    settings = learner._settle({name: modes[name] | presets[name] for name in presets})
+    if flag("share_layers", settings.get("share_layers", False)) and not settings.get("adaptive", True):
         raise ValueError("only an adaptive learner can share layers")
-    told = common["loss_range"]
-    learner.settings = settings = common | {"loss_range": None if told is None else checked_range(told)} | chosen
+    if settings["loss_range"] is not None:
+        settings["loss_range"] = checked_range(settings["loss_range"])
     return settings
 
 

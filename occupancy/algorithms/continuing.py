@@ -37,7 +37,9 @@ class ContinuingLearner(Learner):
     def act(self, state: int) -> int:
         """The action to take in `state`."""
         self._check_idle()  # acting may end an epoch
-        state = self._state("state", state)
+        return self._choose(self._state("state", state))
+
+    def _choose(self, state: int) -> int:
         while (action := self.core.act(state)) < 0:
             if action == FAILED:
                 raise self.failure()

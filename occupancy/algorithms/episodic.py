@@ -125,15 +125,12 @@ class EpisodicLearner(Learner):
         """
         self._check_idle()
         count = self.layout.horizon if self._goal is None else as_array("states", states).size
-        visited, taken = (
-            self._steps("states", states, np.int64, count),
-            self._steps("actions", actions, np.int64, count),
-        )
+        visited = self._steps("states", states, np.int64, count)
+        taken = self._steps("actions", actions, np.int64, count)
         suffered = self._steps("losses", losses, np.float64, count)
         if self._goal is not None:
-            for step in np.flatnonzero(self._goal.take(visited, mode="clip") & (visited == visited % len(self._goal)))[
-                :1
-            ]:
+            is_goal = self._goal.take(visited, mode="clip") & (visited == visited % len(self._goal))
+            for step in np.flatnonzero(is_goal)[:1]:
                 raise ValueError(f"step {step}: state {visited[step]} is a goal, and a trajectory ends before one")
         if self.known_model is not None:
             step = call_unchecked(first_impossible_step, self.known_model.dynamics, visited, taken)

@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 from occupancy.algorithms.state import State
 from occupancy.algorithms.users_state import UsersParts
 from occupancy.errors import one_of, real, whole
+from occupancy.jit.cache import is_ours
 from occupancy.values import fixed
 
 _BUILT_FROM_SETTINGS = (
@@ -25,6 +26,8 @@ _BUILT_FROM_SETTINGS = (
     "regulariser",
     "solver",
 )
+# The arguments that describe the model, and so are no settings.
+MODEL_ARGUMENTS = ("mdp", "layout", "n_states", "n_actions", "available")
 # For each learner that is in a run, by its id: the threads that may still update it.
 _running: dict[int, list[int]] = {}
 
@@ -59,8 +62,14 @@ def _locked(method: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _sealing(constructor: Callable[..., None]) -> Callable[..., None]:
+    """A built-in constructor finds its arguments in `settings`, which are fixed once the outermost has returned."""
+    defaults = {name: each.default for name, each in list(inspect.signature(constructor).parameters.items())[1:]}
+
     @functools.wraps(constructor)
     def call(self: "Learner", *arguments: Any, **keywords: Any) -> None:
+        if is_ours(constructor):
+            given = defaults | dict(zip(defaults, arguments, strict=False)) | keywords
+            self.settings = {name: value for name, value in given.items() if name not in MODEL_ARGUMENTS}
         constructor(self, *arguments, **keywords)
         if type(self).__init__ is call:
             self.settings, self._users_parts = _fixed_settings(self.settings), UsersParts(self.settings)
@@ -124,12 +133,13 @@ class Learner:
         if id(self) in _running and threading.get_ident() not in _running.get(id(self), ()):
             raise RuntimeError(f"{self.label} is in the middle of a run, so it can only be looked at")
 
-    def _settle(self, preset: str, presets: dict[str, dict[str, Any]], **given: Any) -> dict[str, Any]:
-        """Take on a preset. Returns its constants, overridden by those that were given."""
-        self.preset = one_of("preset", preset, tuple(presets))
-        chosen = presets[preset]
-        self.overrides = tuple(name for name, value in given.items() if value not in (None, chosen[name]))
-        return {name: chosen[name] if value is None else value for name, value in given.items()}
+    def _settle(self, presets: dict[str, dict[str, Any]]) -> dict[str, Any]:
+        """Give each setting that is None its preset's value, and return the settings."""
+        settings, self.preset = self.settings, one_of("preset", self.settings["preset"], tuple(presets))
+        usual = {name: presets[self.preset][name] for name in settings if name in presets[self.preset]}
+        self.overrides = tuple(name for name, value in usual.items() if settings[name] not in (None, value))
+        settings.update({name: value for name, value in usual.items() if settings[name] is None})
+        return settings
 
     def _stored(self) -> State:
         """What a checkpoint holds."""

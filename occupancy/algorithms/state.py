@@ -19,13 +19,11 @@ class Field(NamedTuple):
     name: str
     owner: Any
     attribute: str
-    index: Any = None  # into the attribute, if it is stored in another order
     below: int | None = None  # for indices, which kernels use unchecked
     is_optional: bool = False
 
     def read(self) -> Any:
-        value = getattr(self.owner, self.attribute)
-        return value if self.index is None else value[self.index]
+        return getattr(self.owner, self.attribute)
 
     def write(self, saved: Any) -> None:
         value, current = as_array(self.name, saved), self.read()
@@ -34,9 +32,7 @@ class Field(NamedTuple):
         if np.isnan(value).any() or (self.below is not None and not ((value >= 0) & (value < self.below)).all()):
             raise ValueError(f"{self.name} holds a value that is out of range")
         if isinstance(current, np.ndarray):
-            getattr(self.owner, self.attribute)[... if self.index is None else self.index] = value.reshape(
-                current.shape
-            )
+            current[...] = value.reshape(current.shape)
         else:
             setattr(self.owner, self.attribute, type(current)(value))
 

@@ -80,10 +80,8 @@ class LossMeans(Struct):
         width_scale: float = 1.0,
     ) -> None:
         self.estimator = estimator = estimator or EmpiricalMean()
-        self.is_plain, self.rescales = (
-            estimator.inherits(MeanEstimator, "add", "estimate", "soften"),
-            bool(estimator.untold),
-        )
+        self.is_plain = estimator.inherits(MeanEstimator, "add", "estimate", "soften")
+        self.rescales = bool(estimator.untold)
         self.own_width = estimator.practical_scale * estimator.has_own_width
         self.n_pairs, self.is_pooling = layout.available.size, shares_layers
         self.n_pooled = shares_layers * layout.widths[0] * layout.n_actions

@@ -146,6 +146,5 @@ def _exact_estimate(estimator: PRobustMean, samples: Vector, n: int) -> float:
 def p_robust_mean(samples: ArrayLike, p: float = 1.5, c: float = 1.0) -> float:
     """Eq. (3): c / n ** (1 - 1/p) * sum(psi(sample / (c n ** (1/p)))), for samples with a finite p-th moment."""
     values = checked_samples(samples)
-    return _exact_estimate(
-        PRobustMean(p, real("c", c, above=0)), np.pad(values, (0, padded(len(values)) - len(values))), len(values)
-    )
+    in_lanes = np.pad(values, (0, padded(len(values)) - len(values)))
+    return _exact_estimate(PRobustMean(p, real("c", c, above=0)), in_lanes, len(values))

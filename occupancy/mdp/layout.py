@@ -1,5 +1,6 @@
 """The shape of a layered MDP: which states and actions exist, and no probabilities."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -56,10 +57,7 @@ class Layout(Value):
         self.offsets = frozen(np.cumsum((0, *self.widths), dtype=np.int64))
         self.initial: Vector = frozen(distribution(initial, self.widths[0]))
         self.ids = None if ids is None else Ids(frozen(np.array(ids[0])), frozen(np.array(ids[1])))
-        if self.ids and ({(width,) for width in self.widths}, (self.n_actions,)) != (
-            {self.ids.states.shape},
-            self.ids.actions.shape,
-        ):
+        if self.ids and {((width,), (self.n_actions,)) for width in self.widths} != {tuple(map(np.shape, self.ids))}:
             raise ValueError("ids must name each state of a layer, and each action")
         self.available: Mask = frozen(self._mask(available))
         self.unrolled = flag("unrolled", unrolled)
@@ -115,6 +113,10 @@ class Layout(Value):
             hint = "; to forbid an action, use available=" if table[state, action] == np.inf else ""
             raise ValueError(f"{name} is {table[state, action]} at {self.place(state, action)}{hint}")
         return table
+
+    def table_shapes(self) -> list[tuple[int, int]]:
+        """The pairs and the successors of each layer but the last."""
+        return [(width * self.n_actions, following) for width, following in itertools.pairwise(self.widths)]
 
     def uniform_policy(self) -> Table:
         """The policy that picks among each state's available actions with equal probability."""

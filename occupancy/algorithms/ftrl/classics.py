@@ -132,7 +132,7 @@ class OREPS(FTRLLearner):
             "practical": {"eta": usual, "gamma": usual, "scale": 1.0, "centring": True, "adaptive": can_adapt},
             "paper": {"eta": rate, "gamma": 0.0, "scale": 1.0, "centring": False, "adaptive": False},
         }
-        chosen = self._settle(preset, presets, eta=eta, gamma=gamma, scale=scale, centring=centring, adaptive=adaptive)
+        chosen = self._settle(presets)
         check_rates(chosen)
         told, leader = known_range(loss_range, chosen["adaptive"]), self._new_leader(polytope, Shannon(), solver)
         leader.start_at(polytope.mdp.occupancy(self.layout.uniform_policy()))
@@ -142,7 +142,6 @@ class OREPS(FTRLLearner):
             step = PowerRate(chosen["scale"] * chosen["eta"] / told[1])
             self.parts, origin = told_parts(step, chosen["gamma"], chosen["centring"], told)
             self._follow(BoundedCore(leader, self.parts, Uncertainty(), True, origin))
-        self.settings = {"loss_range": loss_range, "episodes": episodes, "preset": preset, **chosen, "solver": solver}
 
 
 class TsallisINF(FTRLLearner):
@@ -166,7 +165,7 @@ class TsallisINF(FTRLLearner):
         solver: Solver = "newton",
     ) -> None:
         presets = {"practical": {"scale": 1.0, "centring": True}, "paper": {"scale": 0.5, "centring": False}}
-        polytope, chosen = self._know(mdp), self._settle(preset, presets, scale=scale, centring=centring)
+        polytope, chosen = self._know(mdp), self._settle(presets)
         check_rates(chosen)
         if (told := known_range(loss_range, preset == "practical")) is None:
             leader = self._new_leader(polytope, Tsallis(2), solver)
@@ -175,4 +174,3 @@ class TsallisINF(FTRLLearner):
             self.parts, origin = told_parts(PowerRate(chosen["scale"] / told[1], 0.5), 0.0, chosen["centring"], told)
             leader = self._new_leader(polytope, Tsallis(2), solver, self.parts.rate.at(1))
             self._follow(BoundedCore(leader, self.parts, Uncertainty(), False, origin))
-        self.settings = {"loss_range": loss_range, "preset": preset, **chosen, "solver": solver}

@@ -26,6 +26,7 @@ from occupancy.regularisers.separable import Regulariser
 from occupancy.solvers.solve import Solver
 
 _HINTS_FROM_LOSSES = {"last": LastLoss, "mean": MeanLoss}
+_OF_A_LEARNED_SET = ("confidence", "episodes", "delta", "log_scale", "costs", "budgets")
 
 
 class FTRL(FTRLLearner):
@@ -70,18 +71,16 @@ class FTRL(FTRLLearner):
         costs: ArrayLike | None = None,
         budgets: ArrayLike | None = None,
     ) -> None:
-        of_set: dict[str, Any] = {
-            "confidence": confidence,
-            "episodes": episodes,
-            "delta": delta,
-            "log_scale": log_scale,
-        }
-        if costs is not None or budgets is not None:
-            of_set |= {"costs": costs, "budgets": budgets}
         if information == "aggregate":
             raise ValueError("FTRL estimates each pair's loss from its own, so it cannot learn from an episode's total")
         self.information = one_of("information", information, ("bandit", "full"))
-        polytope, uncertainty = _learned_set(mdp, solver, **of_set) if isinstance(mdp, Layout) else _given(mdp, of_set)
+        uncertainty: Uncertainty
+        if isinstance(mdp, Layout):
+            uncertainty = learned = _learned_set(mdp, solver, confidence, episodes, delta, log_scale)
+            polytope = Polytope(learned.first_set())
+        else:
+            polytope, uncertainty = _given(mdp, self.settings)
+        polytope = self._limited(polytope, costs, budgets)
         self.layout = layout = mdp if isinstance(mdp, Layout) else polytope.layout
         self.known_model = polytope.mdp if polytope.is_known else None
         self._goal, is_full = polytope.goal, information == "full"
@@ -99,18 +98,15 @@ class FTRL(FTRLLearner):
             first_rate, first = 1.0, pair_rates.first
             eta = numbers("rate", first if first.ndim else np.full(layout.shape, first), layout.shape)
         self.parts = parts
-        self._lead(lambda leader: ComposedCore(leader, parts), polytope, regulariser, solver, eta)
-        core = self.core
+        self._follow(core := ComposedCore(self._new_leader(polytope, regulariser, solver, eta), parts))
         core.uncertainty, core.is_mirror = uncertainty, flag("mirror", mirror)
         core.feedback, core.has_goal = Feedback(layout, delay, is_full), self._goal is not None
         if core.has_goal:
             core.support = polytope.support.copy()
             if core.feedback.delays.any() and not is_full:
                 raise ValueError("until a goal, episodes have any length, so a delay needs full information")
-        core.next_centres, core.has_moving_centres = (
-            Centres(layout, parts.centring),
-            type(parts.centring) is not FixedCentre,
-        )
+        core.next_centres = Centres(layout, parts.centring)
+        core.has_moving_centres = type(parts.centring) is not FixedCentre
         if pair_rates is not None:
             core.pair_rates, core.next_rates = pair_rates, np.zeros(layout.shape)
         if is_full:
@@ -118,12 +114,10 @@ class FTRL(FTRLLearner):
         if isinstance(uncertainty, LearnedSet):
             uncertainty.hand_over(core.leader)
         if start is not None:
-            self._start_at(start := layout.table("start", start))
+            self.settings["start"] = start = layout.table("start", start)
+            self._start_at(start)
         if hint is not None:
             self._take_hint(hint, first_rate if mirror else 1.0)
-        self.settings = {"regulariser": regulariser, "rate": rate, "estimator": estimator, "bonus": bonus}
-        self.settings |= {"centring": centring, "mirror": mirror, "start": start, "solver": solver, "hint": hint}
-        self.settings |= {"information": information, "delay": delay, **of_set}
 
     def _start_at(self, policy: Any) -> None:
         """Start at the policy's occupancy: over a set, in the model that is proportional to its upper bounds."""
@@ -161,13 +155,11 @@ class FTRL(FTRLLearner):
         core, is_withheld = self.core, losses is None
         if self._is_full and not is_withheld:
             core.all_losses[:] = self.layout.table("losses", losses)
+        if losses is None or self._is_full:
+            losses = np.zeros(as_array("states", states).size)
         try:
             core.feedback.is_withheld = is_withheld
-            super().update(
-                states,
-                actions,
-                np.zeros(as_array("states", states).size) if losses is None or self._is_full else losses,
-            )
+            super().update(states, actions, losses)
         finally:
             core.feedback.is_withheld = False
 
@@ -211,38 +203,24 @@ class FTRL(FTRLLearner):
         return self.information == "full"
 
 
-def _given(model: Any, of_set: dict[str, Any]) -> tuple[Polytope, Uncertainty]:
-    for name in (name for name, value in of_set.items() if value is not None):
+def _given(model: Any, settings: dict[str, Any]) -> tuple[Polytope, Uncertainty]:
+    for name in (name for name in _OF_A_LEARNED_SET if settings[name] is not None):
         raise ValueError(f"{name} is for a learner that is given only a layout, and learns the transitions")
-    polytope = (
-        model
-        if isinstance(model, Polytope)
-        else Polytope(model if isinstance(model, TransitionSet) else layered(model))
-    )
+    if not isinstance(polytope := model, Polytope):
+        polytope = Polytope(model if isinstance(model, TransitionSet) else layered(model))
     if polytope.kind not in ("layered", "goal"):
         raise ValueError(f"episodes need a layered polytope or a goal; for a {polytope.kind} one, step a Leader")
     return polytope, Uncertainty() if polytope.is_known else FixedSet(polytope.model)
 
 
 def _learned_set(
-    layout: Layout,
-    solver: Solver,
-    confidence: str | None,
-    episodes: int | None,
-    delta: float | None,
-    log_scale: float | None,
-    costs: Any = None,
-    budgets: Any = None,
-) -> tuple[Polytope, Uncertainty]:
+    layout: Layout, solver: Solver, confidence: str | None, episodes: int | None, delta: Any, log_scale: Any
+) -> LearnedSet:
     if solver != "newton":
         raise ValueError('only solver="newton" can follow a confidence set that is being learned')
     kind = LEARNED_SETS[one_of("confidence", "box" if confidence is None else confidence, tuple(LEARNED_SETS))]
     log_term = confidence_log(layout, planned_episodes(episodes, "practical"), 0.05 if delta is None else delta)
-    uncertainty = kind(layout, log_term * real("log_scale", 1.0 if log_scale is None else log_scale, above=0))
-    if (costs is None) != (budgets is None):
-        raise ValueError("costs and budgets go together")
-    polytope = Polytope(uncertainty.first_set())
-    return polytope if costs is None else polytope.subject_to(costs, budgets), uncertainty
+    return kind(layout, log_term * real("log_scale", 1.0 if log_scale is None else log_scale, above=0))
 
 
 def _rates(rate: Any) -> tuple[LearningRate, PairRates | None]:

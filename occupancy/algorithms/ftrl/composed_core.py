@@ -26,7 +26,6 @@ class ComposedCore(FTRLCore):
     is_optimistic: bool
     asks_hint: bool  # and does not take it from the losses seen
     losses_seen: int  # counted only if episodes last until a goal
-    origin: float  # subtracted from every loss, which moves no policy's regret
 
     def state(self) -> State:
         yield from self.uncertainty.state(self.leader)
@@ -86,7 +85,7 @@ def _take_in(core: ComposedCore, row: int) -> int:
     """Add the estimate of an episode whose losses have arrived. Returns how many of them were skipped."""
     feedback, centres, skipped = core.feedback, core.next_centres, 0
     for column, pair in enumerate(feedback.pairs[row, : feedback.count]):
-        loss = feedback.losses[row, column] - core.origin
+        loss = feedback.losses[row, column]
         if core.support.flat[pair]:
             surprise, x, u = loss - feedback.centre[row, column], feedback.x[row, column], feedback.upper[row, column]
             term = core.estimator.estimate(feedback.played[row], surprise, x, u)

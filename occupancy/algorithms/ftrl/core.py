@@ -120,7 +120,7 @@ def count_episode(core: FTRLCore, states: Const[Indices], actions: Const[Indices
     core.skipped += skipped
 
 
-@inline
+@kernel
 def follow_support(core: FTRLCore) -> None:
     """Bring `support` up to date after the leader was given new rows."""
     for state in range(len(core.support)):

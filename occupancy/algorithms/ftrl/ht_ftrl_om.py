@@ -1,7 +1,5 @@
 """HT-FTRL-OM: Algorithm 1 of Chen et al., "Best-of-Both-Worlds for Heavy-Tailed Markov Decision Processes"."""
 
-from typing import Any
-
 from occupancy.algorithms.ftrl.core import add_visit, count_episode, start_from_bonus
 from occupancy.algorithms.ftrl.ht_settings import HeavyTailedLearner, ScheduleCore, adaptive_parts
 from occupancy.algorithms.ftrl.practical import PracticalCore
@@ -70,14 +68,10 @@ class HTFTRLOM(HeavyTailedLearner):
         solver: Solver = "newton",
     ) -> None:
         polytope = self._know(mdp)
-        given: dict[str, Any] = {"C": C, "beta": beta, "centring": centring, "margin": margin, "origin": origin}
-        chosen = self._choose(
-            preset, alpha, sigma, adaptive, given | {"exploration": exploration, "share_layers": share_layers}
-        )
-        self.settings, regulariser = chosen | {"solver": solver}, Tsallis(chosen["alpha"])
+        chosen = self._choose(alpha, sigma, adaptive)
+        regulariser = Tsallis(chosen["alpha"])
         if chosen["adaptive"]:
-            self._follow(
-                PracticalCore(self._new_leader(polytope, regulariser, solver), *adaptive_parts(self.layout, chosen))
-            )
+            leader = self._new_leader(polytope, regulariser, solver)
+            self._follow(PracticalCore(leader, *adaptive_parts(self.layout, chosen)))
         else:
             self._follow(self._schedule(Algorithm1, polytope, regulariser, solver))

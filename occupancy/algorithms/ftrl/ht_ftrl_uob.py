@@ -63,12 +63,8 @@ class Algorithm2(ScheduleCore):
 
     def state(self) -> State:
         yield from self.link.state()
-        yield self.find_support
+        yield lambda: follow_support(self)
         yield from super().state()
-
-    def find_support(self) -> None:
-        """Mark the pairs that the leader's model can visit."""
-        self.support[:] = self.available & self.leader.reachable[:, None]
 
 
 class HTFTRLUOB(HeavyTailedLearner):
@@ -113,11 +109,7 @@ class HTFTRLUOB(HeavyTailedLearner):
         bound_solver: BoundSolver = "dp",
     ) -> None:
         self.layout = just_layout(layout)
-        given: dict[str, Any] = {"C": C, "beta": beta, "centring": centring, "margin": margin, "origin": origin}
-        given |= {"exploration": exploration, "D": D, "log_scale": log_scale, "keep_loss": keep_loss}
-        given |= {"share_layers": share_layers, "sparse_counts": sparse_counts}
-        chosen = self._choose(preset, alpha, sigma, adaptive, given)
-        self.settings = chosen | {"episodes": episodes, "delta": delta, "solver": solver, "bound_solver": bound_solver}
+        chosen = self._choose(alpha, sigma, adaptive)
         log_term = confidence_log(layout, planned_episodes(episodes, preset), delta)
         self._model = model = _new_model(layout, real("log_scale", chosen["log_scale"], above=0) * log_term, chosen)
         model.use_solver(bound_solver)
@@ -130,7 +122,7 @@ class HTFTRLUOB(HeavyTailedLearner):
         self._follow(core := self._schedule(Algorithm2, polytope, regulariser, solver))
         core.D, core.keep_loss = real("D", chosen["D"], least=0), flag("keep_loss", chosen["keep_loss"])
         core.link = ModelLink(model, self._leader, core, limited)
-        core.find_support()
+        follow_support(core)
 
     @property
     def epoch(self) -> int:

@@ -59,10 +59,8 @@ def adaptive_parts(layout: Layout, chosen: dict[str, Any]) -> tuple[LossMeans, R
     # The last factor gives every Tsallis regulariser the curvature of Tsallis(2) at x = 1.
     beta = real("beta", chosen["beta"], above=0) * 4 * (chosen["alpha"] - 1) / chosen["alpha"] ** 2
     is_centred = flag("centring", chosen["centring"])
-    shares, margin = (
-        chosen["share_layers"] and is_centred and layout.horizon > 1,
-        real("margin", chosen["margin"], least=0),
-    )
+    shares = chosen["share_layers"] and is_centred and layout.horizon > 1
+    margin = real("margin", chosen["margin"], least=0)
     return LossMeans(layout, shares, width_scale=margin / _ADAPTIVE["margin"]), Rule(
         rate=_RATE * beta,
         calm_rate=(_RATE_ON_MEANS if is_centred else _RATE) * beta,
@@ -88,24 +86,23 @@ class ScheduleCore(FTRLCore):
 class HeavyTailedLearner(FTRLLearner):
     """What HT-FTRL-OM and HT-FTRL-UOB share outside their kernels."""
 
-    def _choose(
-        self, preset: str, alpha: float | None, sigma: float | None, adaptive: bool | None, given: dict[str, Any]
-    ) -> dict[str, Any]:
+    def _choose(self, alpha: float | None, sigma: float | None, adaptive: bool | None) -> dict[str, Any]:
         """The settings, with the preset's value for each that was not given."""
-        if preset == "paper" and (alpha is None or sigma is None):
+        if self.settings["preset"] == "paper" and (alpha is None or sigma is None):
             raise ValueError("the paper's constants depend on the tails of the losses; pass alpha= and sigma=")
         if adaptive is not None and flag("adaptive", adaptive) != (sigma is None):
             raise ValueError("the adaptive rule takes no sigma" if adaptive else "the fixed schedule needs sigma=")
         if alpha is None:
             alpha = 2.0 if sigma is None else 1.5
         alpha, bound = checked_tails(alpha, 1.0 if sigma is None else sigma)
-        chosen = self._settle(preset, _presets(self.layout, alpha, None if sigma is None else bound), **given)
+        self.settings |= {"alpha": alpha, "adaptive": sigma is None}
+        chosen = self._settle(_presets(self.layout, alpha, None if sigma is None else bound))
         if flag("share_layers", chosen["share_layers"]) and not self.layout.unrolled:
             raise ValueError("share_layers needs an unrolled model, whose layers have the same states and transitions")
         if sigma is not None and chosen["exploration"]:
             raise ValueError("only the adaptive rule, which takes no sigma, has forced exploration")
         real("origin", chosen["origin"])
-        return {"alpha": alpha, "sigma": sigma, "preset": preset, "adaptive": sigma is None, **chosen}
+        return chosen
 
     def _schedule(self, kind: type[ScheduleCore], polytope: Polytope, regulariser: Regulariser, solver: Solver) -> Any:
         """A core of the fixed schedule."""

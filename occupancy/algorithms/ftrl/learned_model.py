@@ -1,7 +1,5 @@
 """Transition counts, and the empirical model and confidence set that each epoch freezes."""
 
-import itertools
-
 import numpy as np
 
 from occupancy.algorithms.state import State, plain
@@ -27,7 +25,7 @@ MAX_TRANSITIONS = 50_000_000
 
 def check_transitions(layout: Layout) -> int:
     """The number of possible transitions, if a number can be kept for each."""
-    n_entries = layout.n_actions * sum(width * following for width, following in itertools.pairwise(layout.widths))
+    n_entries = sum(rows * columns for rows, columns in layout.table_shapes())
     if n_entries > MAX_TRANSITIONS:
         raise TooLargeError(f"learning {n_entries:,} transition probabilities is past the limit, {MAX_TRANSITIONS:,}")
     return n_entries
@@ -109,9 +107,8 @@ class LearnedModel(ModelEstimate):
     def __init__(self, layout: Layout, log_term: float) -> None:
         n_entries = check_transitions(layout)
         super().__init__(layout, log_term)
-        shapes = [(width * layout.n_actions, following) for width, following in itertools.pairwise(layout.widths)]
         self.empirical = Dynamics(layout, _uniform_rows(layout))
-        self.reach = Reach(layout, RowSets(shapes))
+        self.reach = Reach(layout, RowSets(layout.table_shapes()))
         self.visits, self.frozen_visits = np.zeros((2, *layout.shape), np.int64)
         self.counts, self.frozen_counts, self.entry_width = np.zeros((3, n_entries))
         self.terminal = np.zeros((3, 1))
@@ -126,11 +123,6 @@ class LearnedModel(ModelEstimate):
         layout, dynamics = self.layout, self.empirical
         parts = np.split(entries, dynamics.row_start[dynamics.first_row])[1:]
         return [part.reshape(width, layout.n_actions, -1) for part, width in zip(parts, layout.widths, strict=False)]
-
-    def mdp(self) -> LayeredMDP:
-        """This epoch's empirical model."""
-        layout = self.layout
-        return LayeredMDP(self.tables(self.empirical.probability), layout.initial, layout.n_actions, layout.available)
 
     def polytope_of_all_entries(self) -> Polytope:
         return Polytope(LayeredMDP.from_rows(self.layout, _uniform_rows(self.layout)))
@@ -148,7 +140,16 @@ class LearnedModel(ModelEstimate):
 
     @kernel
     def count(self, states: Const[Indices], actions: Const[Indices]) -> bool:
-        return count_trajectory(self, states, actions)
+        doubled = False
+        for step in range(len(states)):
+            state, action = states[step], actions[step]
+            self.visits[state, action] += 1
+            doubled |= self.visits[state, action] >= 2 * self.frozen_visits[state, action]
+            if step + 1 < len(states):
+                begin = row_span(self.empirical, step, state, action)[0]
+                self.counts[begin + states[step + 1] - self.empirical.offsets[step + 1]] += 1
+        self.epoch += doubled
+        return doubled
 
     @kernel
     def start_epoch(self) -> bool:
@@ -158,26 +159,10 @@ class LearnedModel(ModelEstimate):
 
 def _uniform_rows(layout: Layout) -> list[Rows]:
     tables = []
-    for width, columns in itertools.pairwise(layout.widths):
-        rows = width * layout.n_actions
+    for rows, columns in layout.table_shapes():
         successors = np.tile(np.arange(columns, dtype=np.uint32), rows)
         tables.append(Rows(np.arange(rows + 1) * columns, successors, np.full(rows * columns, 1 / columns)))
     return tables
-
-
-@kernel
-def count_trajectory(model: LearnedModel, states: Const[Indices], actions: Const[Indices]) -> bool:
-    """Count one episode. Returns whether some pair's visits have doubled, which ends the epoch."""
-    doubled = False
-    for step in range(len(states)):
-        state, action = states[step], actions[step]
-        model.visits[state, action] += 1
-        doubled |= model.visits[state, action] >= 2 * model.frozen_visits[state, action]
-        if step + 1 < len(states):
-            begin = row_span(model.empirical, step, state, action)[0]
-            model.counts[begin + states[step + 1] - model.empirical.offsets[step + 1]] += 1
-    model.epoch += doubled
-    return doubled
 
 
 @kernel

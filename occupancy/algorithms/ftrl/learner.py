@@ -1,6 +1,5 @@
 """The Python side of every FTRL learner."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -35,8 +34,9 @@ class FTRLLearner(EpisodicLearner):
         return polytope
 
     def _limited(self, polytope: Polytope, costs: ArrayLike | None, budgets: ArrayLike | None) -> Polytope:
-        """The polytope within the budgets, if there are any. They join the settings."""
+        """The polytope within the budgets. They are among the settings only if there are any."""
         if costs is None and budgets is None:
+            del self.settings["costs"], self.settings["budgets"]
             return polytope
         if costs is None or budgets is None:
             raise ValueError("costs and budgets go together")
@@ -54,17 +54,6 @@ class FTRLLearner(EpisodicLearner):
     def _follow(self, core: FollowingCore) -> None:
         """Take a core that was built on the leader."""
         self.core, core.plays_x = core, self.known_model is not None and self.solver == "newton"
-
-    def _lead(
-        self,
-        build: Callable[[Leader], FollowingCore],
-        polytope: Polytope,
-        regulariser: Regulariser,
-        solver: Solver,
-        eta: float = 1.0,
-    ) -> None:
-        """Build the leader, and a core on it. Set `known_model` first, if there is one."""
-        self._follow(build(self._new_leader(polytope, regulariser, solver, eta)))
 
     @property
     def x(self) -> Table:
@@ -117,11 +106,8 @@ class FTRLLearner(EpisodicLearner):
     def diagnostics(self) -> dict[str, float]:
         """The share of losses that were skipped, and the solver's work."""
         share = self.core.skipped / max(1, self.episodes * self.layout.horizon)
-        return (
-            {"skipped_share": share, "newton_steps": 0, "factorisations": 0}
-            | self._leader.diagnostics()
-            | self.core.diagnostics()
-        )
+        counters = {"skipped_share": share, "newton_steps": 0, "factorisations": 0}
+        return counters | self._leader.diagnostics() | self.core.diagnostics()
 
     def failure(self) -> SolverError:
         return SolverError(f"episode {self.episodes + 1}: {self.core.leader.failure()}")

@@ -232,9 +232,8 @@ def _renew(core: PracticalCore, t: int) -> None:
     first, end = records_in_use(means)
     for index in range(first, end):
         core.least[index] = _least(core, means.records[index], t)
-    rate = (core.rule.rate if core.changes_often else core.rule.calm_rate) / (
-        1.0 if core.rule.is_rate_constant else root
-    )
+    rate = core.rule.rate if core.changes_often else core.rule.calm_rate
+    rate /= 1.0 if core.rule.is_rate_constant else root
     if core.is_weighted and not means.is_told_range:
         rate /= 1 + math.sqrt(core.stability / t) / means.unit
     for layer in range(horizon):

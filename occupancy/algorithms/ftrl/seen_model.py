@@ -93,12 +93,9 @@ class SeenModel(ModelEstimate):
     def build_set(self) -> ConfidenceSet:
         layout, rows = self.layout, self.empirical
         check_transitions(layout)
-        lower = LayeredMDP.from_rows(
-            layout, self._layers(rows.row_start, rows.successor, self.floors.lower)
-        ).transitions
-        upper = [np.ones(table.shape) for table in lower]
-        shaped = [table.reshape(-1, layout.n_actions, table.shape[1]) for table in upper]
-        return ConfidenceSet(lower, shaped, layout.initial, layout.n_actions, layout.available)
+        floors = LayeredMDP.from_rows(layout, self._layers(rows.row_start, rows.successor, self.floors.lower))
+        upper = [np.ones(shape).reshape(-1, layout.n_actions, shape[1]) for shape in layout.table_shapes()]
+        return ConfidenceSet(floors.transitions, upper, layout.initial, layout.n_actions, layout.available)
 
     @kernel
     def bound_visits(self, policy: Table, states: Const[Indices], actions: Const[Indices]) -> None:

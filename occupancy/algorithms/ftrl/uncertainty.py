@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from occupancy.algorithms.ftrl.learned_model import LearnedModel, count_trajectory, estimate_rows
+from occupancy.algorithms.ftrl.learned_model import LearnedModel
 from occupancy.algorithms.state import State
 from occupancy.jit import Const, Indices, Struct, Table, Vector, kernel, virtual
 from occupancy.mdp.dynamics import row_span
@@ -76,8 +76,8 @@ class LearnedSet(FixedSet):
 
     @kernel
     def learn(self, leader: LeaderCore, states: Const[Indices], actions: Const[Indices]) -> None:
-        if count_trajectory(self.model, states, actions):
-            estimate_rows(self.model, False)
+        if self.model.count(states, actions):
+            self.model.start_epoch()
             self.hand_over(leader)
 
     def state(self, leader: LeaderCore) -> State:
@@ -119,8 +119,7 @@ class LearnedBalls(LearnedSet):
 
     def __init__(self, layout: Layout, log_term: float) -> None:
         super().__init__(layout, log_term)
-        shapes = [(width * layout.n_actions, following) for width, following in itertools.pairwise(layout.widths)]
-        self.reach = Reach(layout, RowSets(shapes))
+        self.reach = Reach(layout, RowSets(layout.table_shapes()))
         self.centre, self.radius = np.zeros(len(self.used)), np.zeros(layout.shape)
 
     def first_set(self) -> TransitionSet:

@@ -79,17 +79,14 @@ class UOBREPS(FTRLLearner):
             "practical": {"eta": usual, "gamma": usual, "scale": 1.0, "log_scale": width, "adaptive": True},
             "paper": {"eta": rate, "gamma": rate, "scale": 1.0, "log_scale": 1.0, "adaptive": False},
         }
-        chosen = self._settle(
-            preset, presets, eta=eta, gamma=gamma, scale=scale, log_scale=log_scale, adaptive=adaptive
-        )
+        chosen = self._settle(presets)
         check_rates(chosen)
         told = known_range(loss_range, chosen["adaptive"])
-        self.settings = {"loss_range": loss_range, "episodes": episodes, "delta": delta, "preset": preset, **chosen}
         self._box = box = LearnedBox(layout, log_term * real("log_scale", chosen["log_scale"], above=0))
         polytope = self._limited(Polytope(box.first_set()), costs, budgets)
         leader = self._new_leader(polytope, OnTransitions(Shannon()), "newton")
         box.hand_over(leader.core)
-        x, pair = box.model.mdp().occupancy(layout.uniform_policy()), polytope.entries.pair
+        x, pair = box.model.polytope_of_all_entries().mdp.occupancy(layout.uniform_policy()), polytope.entries.pair
         leader.start_at(x, x.ravel()[pair] / np.bincount(pair)[pair])
         if chosen["adaptive"]:
             core = BoxCore(leader, *adaptive_parts(layout, told, chosen, 1.5 * first_rate))

@@ -1,7 +1,5 @@
 """What a model-based learner has seen, and the model that it plans in."""
 
-import itertools
-
 import numpy as np
 
 from occupancy.algorithms.counts import TransitionCounts, clear, tally
@@ -18,8 +16,7 @@ _LAYER_GROWTH = 5  # where layers are pooled, one layer's visits must grow this 
 
 def table_shapes(layout: Layout, continuing: bool) -> list[tuple[int, int]]:
     """The pairs and the successors of each table of transitions."""
-    widths = layout.widths * 2 if continuing else layout.widths
-    return [(width * layout.n_actions, following) for width, following in itertools.pairwise(widths)]
+    return [(layout.available.size, layout.n_states)] if continuing else layout.table_shapes()
 
 
 class Beliefs(Planner):

@@ -128,9 +128,7 @@ class ContinuingPlanner(ContinuingLearner):
 
     def _plan(self) -> None:
         """Make the first plan, or finish one. Neither depends on the state, so it changes no run."""
-        while (status := self.core.act(0)) < 0:
-            if status == FAILED:
-                raise self.failure()
+        self._choose(0)
 
     def failure(self) -> SolverError:
         return SolverError(f"step {self.steps + 1}: {self.core.beliefs.failure()}")

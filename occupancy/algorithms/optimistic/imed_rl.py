@@ -59,9 +59,8 @@ class Divergences(AdaptiveBeliefs):
                 n = self.visits[state, action]
                 self.available[state, action] = self.allowed[state, action] and (n >= enough or n < owed)
                 pair = state * n_actions + action
-                self.believed[pair] = (
-                    max(low_mean(self.means, self.means.records[pair]) + floor_depth(self.means), 0.0) if n else 0.0
-                )
+                low = low_mean(self.means, self.means.records[pair]) + floor_depth(self.means)
+                self.believed[pair] = max(low, 0.0) if n else 0.0
         set_leaks(self, LEAK)
         set_losses(self, t)
 
@@ -169,15 +168,12 @@ class IMEDRL(ContinuingPlanner):
         available: ArrayLike | None = None,
     ) -> None:
         self.layout = layout = Layout([n_states], n_actions, available=available)
-        own, common = own_estimator(estimator), {"loss_range": loss_range, "estimator": estimator, "preset": preset}
-        presets = {"practical": {"divergence_scale": 3.0, "growth": 0.1}}
-        chosen = settle(self, common, presets, divergence_scale=divergence_scale, growth=growth)
+        own = own_estimator(estimator)
+        chosen = settle(self, {"practical": {"divergence_scale": 3.0, "growth": 0.1}})
         self.name = own.prefix + self.name
         beliefs = Divergences(layout, True, loss_means(layout, chosen, own), chosen["growth"])
         beliefs.allowed, beliefs.available = layout.available, layout.available.copy()
-        beliefs.divergence, (beliefs.outcomes, beliefs.chances) = (
-            np.zeros(layout.shape),
-            np.zeros((2, 2 * layout.n_states)),
-        )
+        beliefs.divergence = np.zeros(layout.shape)
+        beliefs.outcomes, beliefs.chances = np.zeros((2, 2 * layout.n_states))
         beliefs.divergence_scale = real("divergence_scale", chosen["divergence_scale"], above=0)
         self.core = ContinuingPlannerCore(beliefs)

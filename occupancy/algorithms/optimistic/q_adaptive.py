@@ -108,18 +108,16 @@ class AdaptiveQCore(EpisodicCore):
             add_loss(means, pair, pair - offsets[step] * n_actions, losses[step])
             index = record_of(means, pair, pair - offsets[step] * n_actions)
             refresh(means, index)
-            is_stale |= not means.is_told_range and standard(means, means.records[index, ESTIMATE]) < -floor_depth(
-                means
-            )
+            is_below_floor = standard(means, means.records[index, ESTIMATE]) < -floor_depth(means)
+            is_stale |= is_below_floor and not means.is_told_range
             is_stale |= not means.has_unit and losses[step] != means.lowest
         if is_stale or was_pooling != means.is_pooling:
             _survey(self)
         for step in range(horizon - 1, -1, -1):  # backwards, so that news reaches the start in one episode
             state = states[step] - offsets[step] * (means.n_pooled > 0)
             if step + 1 < horizon:
-                _learn(
-                    self, state * n_actions + actions[step], states[step + 1] - offsets[step + 1] * (means.n_pooled > 0)
-                )
+                successor = states[step + 1] - offsets[step + 1] * (means.n_pooled > 0)
+                _learn(self, state * n_actions + actions[step], successor)
             _evaluate(self, state * n_actions + actions[step])
             _choose(self, state)
 
@@ -157,9 +155,8 @@ def _evaluate(core: AdaptiveQCore, row: int) -> None:
         steps_left = (horizon - 1 - column) * (core.updates[row] > 0)  # the last layer's rows are never updated
         # Hoeffding's bonus takes the deviation of the value ahead to be a quarter of that value.
         variance = core.variance[row, column] if core.is_bernstein else ahead * ahead / 16
-        bonus = core.bonus_scale * math.sqrt(unseen * variance) + _LEAK * unseen * (
-            max(ahead, 0.0) + core.hope * steps_left
-        )
+        leak = _LEAK * unseen * (max(ahead, 0.0) + core.hope * steps_left)
+        bonus = core.bonus_scale * math.sqrt(unseen * variance) + leak
         Q[column] = mean * max(1 - doubt / (own[COUNT] + 1), 0.0) - reward + ahead - bonus
 
 

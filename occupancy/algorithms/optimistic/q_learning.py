@@ -72,16 +72,11 @@ class QLearning(EpisodicLearner):
         if not all(value is None or flag(name, value) for name, value in switches.items()):
             if adaptive:
                 raise ValueError("an adaptive Q-learning always has tight_floor and average_losses")
-            adaptive = False
-        common: dict[str, Any] = {"loss_range": loss_range, "episodes": episodes, "delta": delta}
-        common |= {"estimator": estimator, "preset": preset}
-        adapts = is_adaptive(common, adaptive)
+            self.settings["adaptive"] = False
+        adapts, own = is_adaptive(self.settings), own_estimator(estimator)
         default_bonus = "bernstein" if adapts else "hoeffding"
-        common["bonus"] = default_bonus if bonus is None else one_of("bonus", bonus, ("hoeffding", "bernstein"))
-        own = own_estimator(estimator)
-        given = {"bonus_scale": bonus_scale, "log_scale": log_scale, "width_scale": width_scale}
-        presets = _presets(own, layout.horizon, adapts)
-        chosen = settle(self, common, presets, adaptive=adaptive, share_layers=share_layers, **given, **switches)
+        self.settings["bonus"] = default_bonus if bonus is None else one_of("bonus", bonus, ("hoeffding", "bernstein"))
+        chosen = settle(self, _presets(own, layout.horizon, adapts))
         self.name = own.prefix + self.name + ", Bernstein" * (chosen["bonus"] == "bernstein")
         if not adapts:
             self.core = FixedQCore(layout, own, chosen)

@@ -73,10 +73,7 @@ class UCBVI(EpisodicPlanner):
         growth: float | None = None,
     ) -> None:
         self.layout, own = just_layout(layout), own_estimator(estimator)
-        common = {"loss_range": loss_range, "delta": delta, "estimator": estimator, "preset": preset}
-        practical = MARGINS | {"bonus_scale": 0.7, "growth": 0.2}
-        given = {"log_scale": log_scale, "width_scale": width_scale, "bonus_scale": bonus_scale, "growth": growth}
-        chosen = settle(self, common, {"practical": practical}, share_layers=share_layers, **given)
+        chosen = settle(self, {"practical": MARGINS | {"bonus_scale": 0.7, "growth": 0.2}})
         self.name = own.prefix + self.name
         beliefs = Bonuses(layout, False, loss_means(layout, chosen, own), chosen["growth"])
         beliefs.bonus_scale = real("bonus_scale", chosen["bonus_scale"], least=0)

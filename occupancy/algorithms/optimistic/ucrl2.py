@@ -20,18 +20,18 @@ from occupancy.estimators.means import MeanEstimator
 from occupancy.mdp.layout import Layout, just_layout
 
 
-def _optimism(learner: Learner, layout: Layout, continuing: bool, common: dict[str, Any], **given: Any) -> Any:
+def _optimism(learner: Learner, layout: Layout, continuing: bool) -> Any:
     """Settle the learner's name and settings, and build its beliefs."""
-    adaptive = is_adaptive(common, given["adaptive"])
-    lowest, highest = (0, 0) if adaptive else checked_range(common["loss_range"])
-    estimator = own_estimator(common["estimator"], None if adaptive else highest - lowest or 1.0)
+    adaptive = is_adaptive(settings := learner.settings)
+    lowest, highest = (0, 0) if adaptive else checked_range(settings["loss_range"])
+    estimator = own_estimator(settings["estimator"], None if adaptive else highest - lowest or 1.0)
     practical = {"log_scale": 0.02, "width_scale": estimator.practical_scale, "radius_scale": 0.05, "growth": 0.2}
     if adaptive:
         practical |= MARGINS | {"radius_scale": 0.8}
-    settings = settle(learner, common, {"practical": practical, "paper": dict.fromkeys(practical, 1.0)}, **given)
+    settle(learner, {"practical": practical, "paper": dict.fromkeys(practical, 1.0)})
     learner.name = estimator.prefix + learner.name
-    changes = whole("changes", common.get("changes", 0), least=0)
-    delta = real("delta", common["delta"], above=0, most=1) / max(1, changes) ** 2
+    changes = whole("changes", settings.get("changes", 0), least=0)
+    delta = real("delta", settings["delta"], above=0, most=1) / max(1, changes) ** 2
     log_scale, width_scale = (real(name, settings[name], above=0) for name in ("log_scale", "width_scale"))
     beliefs: Boxes | Balls
     if adaptive:
@@ -77,10 +77,7 @@ class UCRL2(ContinuingPlanner):
         available: ArrayLike | None = None,
     ) -> None:
         self.layout = Layout([n_states], n_actions, available=available)
-        common = {"loss_range": loss_range, "delta": delta, "estimator": estimator, "preset": preset}
-        given = {"log_scale": log_scale, "width_scale": width_scale, "radius_scale": radius_scale, "growth": growth}
-        beliefs = _optimism(self, self.layout, True, common | {"changes": changes}, adaptive=adaptive, **given)
-        self.core = ContinuingPlannerCore(beliefs)
+        self.core = ContinuingPlannerCore(_optimism(self, self.layout, continuing=True))
 
 
 class EpisodicUCRL2(EpisodicPlanner):
@@ -108,7 +105,4 @@ class EpisodicUCRL2(EpisodicPlanner):
         growth: float | None = None,
     ) -> None:
         self.layout = just_layout(layout)
-        common = {"loss_range": loss_range, "delta": delta, "estimator": estimator, "preset": preset}
-        given = {"log_scale": log_scale, "width_scale": width_scale, "radius_scale": radius_scale, "growth": growth}
-        beliefs = _optimism(self, layout, False, common, adaptive=adaptive, share_layers=share_layers, **given)
-        self.core = EpisodicPlannerCore(layout, beliefs)
+        self.core = EpisodicPlannerCore(layout, _optimism(self, layout, continuing=False))

@@ -72,16 +72,16 @@ class _Sampling(Learner):
 
     core: Any
 
-    def _posterior(self, layout: Layout, continuing: bool, common: dict[str, Any], **given: Any) -> Any:
-        adaptive = is_adaptive(common, given["adaptive"])
-        chosen = settle(self, common, _presets(layout, continuing, adaptive, common["loss_range"]), **given)
+    def _posterior(self, layout: Layout, continuing: bool) -> Any:
+        adaptive = is_adaptive(self.settings)
+        chosen = settle(self, _presets(layout, continuing, adaptive, self.settings["loss_range"]))
         posterior: Any = (_sparse_posterior if adaptive else _dense_posterior)(layout, continuing, chosen)
         posterior.concentration = real("concentration", chosen["concentration"], least=1e-100, most=1e100)
         posterior.commitment = real("commitment", chosen.get("commitment", 0), least=0, most=1e6)
         mean, scale = chosen["prior_mean"], chosen["prior_scale"]
         posterior.prior_mean = np.nan if mean is None else real("prior_mean", mean)
         posterior.prior_scale = 0 if scale is None else real("prior_scale", scale, above=0)
-        posterior.stream = Stream(common["seed"] or 0, _OWN_DRAWS)
+        posterior.stream = Stream(chosen["seed"] or 0, _OWN_DRAWS)
         return posterior
 
     def adopt_seed(self, seed: int) -> dict[str, int]:
@@ -122,10 +122,7 @@ class PSRL(_Sampling, ContinuingPlanner):
         available: ArrayLike | None = None,
     ) -> None:
         self.layout = Layout([n_states], n_actions, available=available)
-        common = {"loss_range": loss_range, "preset": preset, "seed": seed}
-        given = {"concentration": concentration, "prior_mean": prior_mean, "prior_scale": prior_scale}
-        given |= {"width_scale": width_scale, "growth": growth, "commitment": commitment}
-        self.core = ContinuingPlannerCore(self._posterior(self.layout, True, common, adaptive=adaptive, **given))
+        self.core = ContinuingPlannerCore(self._posterior(self.layout, continuing=True))
 
 
 class EpisodicPSRL(_Sampling, EpisodicPlanner):
@@ -152,8 +149,4 @@ class EpisodicPSRL(_Sampling, EpisodicPlanner):
         seed: int | None = None,
     ) -> None:
         self.layout = just_layout(layout)
-        common = {"loss_range": loss_range, "preset": preset, "seed": seed}
-        given = {"concentration": concentration, "prior_mean": prior_mean, "prior_scale": prior_scale}
-        given |= {"width_scale": width_scale, "growth": growth}
-        posterior = self._posterior(layout, False, common, adaptive=adaptive, share_layers=share_layers, **given)
-        self.core = EpisodicPlannerCore(layout, posterior)
+        self.core = EpisodicPlannerCore(layout, self._posterior(layout, continuing=False))
