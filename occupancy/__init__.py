@@ -49,7 +49,8 @@ from occupancy.planning.occupancy_bounds import lower_occupancy, upper_occupancy
 from occupancy.planning.plan import evaluate, plan, policy_values
 from occupancy.planning.stationary_measures import diameter, optimal_gain
 from occupancy.planning.value_iteration import OptimisticPlan, extended_value_iteration
-from occupancy.plots import plot_policy, plot_regret
+from occupancy.plots.policy import plot_policy
+from occupancy.plots.regret import plot_regret
 from occupancy.polytope.confidence import ConfidenceSet
 from occupancy.polytope.entropy import EntropyProblem
 from occupancy.polytope.l1_set import L1Set

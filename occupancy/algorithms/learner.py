@@ -27,7 +27,7 @@ _BUILT_FROM_SETTINGS = (
     "solver",
 )
 # The arguments that describe the model, and so are no settings.
-MODEL_ARGUMENTS = ("mdp", "layout", "n_states", "n_actions", "available")
+_MODEL_ARGUMENTS = ("mdp", "layout", "n_states", "n_actions", "available")
 # For each learner that is in a run, by its id: the threads that may still update it.
 _running: dict[int, list[int]] = {}
 
@@ -69,7 +69,7 @@ def _sealing(constructor: Callable[..., None]) -> Callable[..., None]:
     def call(self: "Learner", *arguments: Any, **keywords: Any) -> None:
         if is_ours(constructor):
             given = defaults | dict(zip(defaults, arguments, strict=False)) | keywords
-            self.settings = {name: value for name, value in given.items() if name not in MODEL_ARGUMENTS}
+            self.settings = {name: value for name, value in given.items() if name not in _MODEL_ARGUMENTS}
         constructor(self, *arguments, **keywords)
         if type(self).__init__ is call:
             self.settings, self._users_parts = _fixed_settings(self.settings), UsersParts(self.settings)

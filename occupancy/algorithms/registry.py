@@ -15,6 +15,7 @@ from occupancy.algorithms.posterior.psrl import PSRL, EpisodicPSRL
 from occupancy.errors import one_of
 from occupancy.estimators.means import MedianOfMeans, TruncatedMean
 from occupancy.estimators.p_robust import PRobustMean
+from occupancy.mdp.layout import Layout
 
 
 class Entry(NamedTuple):
@@ -53,6 +54,11 @@ LEARNERS = {
 LEARNER_CLASSES: dict[str, Any] = {"FTRL": FTRL} | {
     kind.__name__: kind for entry in LEARNERS.values() for kind in (entry.episodic, entry.continuing) if kind
 }
+
+
+def shape_arguments(layout: Layout) -> dict[str, Any]:
+    """The arguments through which a learner may be told a model's shape."""
+    return {"layout": layout} | {name: getattr(layout, name) for name in ("n_states", "n_actions", "available")}
 
 
 def names(unit: str) -> list[str]:

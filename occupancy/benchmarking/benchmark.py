@@ -63,6 +63,7 @@ _held: list[Any] = []
 
 
 def _process_id() -> int:
+    """Unlike `os.getpid` itself, this makes the process import the package, before any clock starts."""
     return os.getpid()
 
 
@@ -122,11 +123,8 @@ def benchmark(
         check_bound_solver(solver)
     makers = {name: item if callable(item) else family_named(str(item)) for name, item in _named(families).items()}
     count, first = whole("problems", problems), whole("seed", seed, least=0)
-    seeds, seconds, timeout = (
-        range(first, first + count),
-        real("seconds", seconds, least=0),
-        real("timeout", timeout, above=0),
-    )
+    seeds = range(first, first + count)
+    seconds, timeout = real("seconds", seconds, least=0), real("timeout", timeout, above=0)
     cases: dict[tuple[str, str], list[Any]] = {}
     for name, maker in makers.items() if named else ():
         cases[name, "cold"], cases[name, "warm"] = ([maker(each, 1)[0] for each in seeds], maker(first, count + 1))
@@ -147,10 +145,8 @@ def benchmark(
             try:
                 for (family, mode), items in its_cases.items():
                     samples, memory = worker.measure(measure, solver, items, mode == "warm", seconds)
-                    layout = getattr(items[0], "polytope", None) or items[0][0]
-                    rows.append(
-                        Row(name, family, mode, layout.layout.available.size, samples, worker.first_seconds, memory)
-                    )
+                    pairs = (getattr(items[0], "polytope", None) or items[0][0]).layout.available.size
+                    rows.append(Row(name, family, mode, pairs, samples, worker.first_seconds, memory))
                     bar.update()
                     if solver == "fatrop":  # in a process that has solved other sizes, it can be four times slower
                         worker.close()

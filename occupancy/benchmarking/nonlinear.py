@@ -56,8 +56,8 @@ def _stage(kind: str, width: int, n_actions: int, following: int, pattern: bytes
     values, first, k = ca.SX.sym("values", width + following), ca.SX.sym("slack", width * n_actions), ca.SX.sym("k")
     probabilities = ca.SX.sym("P", shape.nnz())
     moves = ca.horzcat(-ca.sparsify(ca.DM(np.eye(width).repeat(n_actions, axis=0))), ca.SX(shape, probabilities))
-    terms, x, softness = _dual_terms(kind, first + moves @ values, k, ca)
-    hessian = ca.triu2symm(ca.triu(moves.T @ (ca.diag(softness) @ moves)))
+    terms, x, inverse_curvature = _dual_terms(kind, first + moves @ values, k, ca)
+    hessian = ca.triu2symm(ca.triu(moves.T @ (ca.diag(inverse_curvature) @ moves)))
     outputs = {
         "objective": [ca.sum1(terms)],
         "gradient": [ca.sum1(terms), -moves.T @ x],
@@ -99,10 +99,8 @@ class Dual:
         polytope, ca = first.polytope, _casadi()
         self.term, offsets, n_actions = first.regulariser.terms()[0], polytope.layout.offsets, polytope.shape[1]
         self.k, self.flows = 1 / (1 - self.term.power), polytope.matrices()
-        self.states = [
-            np.flatnonzero(own) + at
-            for own, at in zip(np.split(polytope.reachable, offsets[1:-1]), offsets, strict=False)
-        ]
+        by_layer = np.split(polytope.reachable, offsets[1:-1])
+        self.states = [np.flatnonzero(own) + at for own, at in zip(by_layer, offsets, strict=False)]
         self.tables = [sparse.csr_array((len(self.states[-1]) * n_actions, 0))]
         for layer, table in reversed(list(enumerate(polytope.mdp.transitions))):
             here, following = (self.states[each] - offsets[each] for each in (layer, layer + 1))
@@ -111,15 +109,9 @@ class Dual:
         self.solver = self._build(ca, plugin, compiled, polytope.layout.initial[self.states[0]], n_actions)
         self.slack, self.found = np.zeros(self.solver.nnz_in("p")), np.zeros(self.solver.nnz_out("x"))
         self.buffer, self.call = self.solver.buffer()  # spares the solver Python's conversions
-        self.zeros = np.zeros(len(self.found))
-        self.unbounded = {"lbx": np.full(len(self.found), -np.inf), "ubx": np.full(len(self.found), np.inf)}
-        for name, array in {
-            "p": self.slack,
-            "x0": self.zeros,
-            "lbg": self.zeros,
-            "ubg": self.zeros,
-            **self.unbounded,
-        }.items():
+        zeros, inf = np.zeros(len(self.found)), np.full(len(self.found), np.inf)
+        self.inputs = {"p": self.slack, "x0": zeros, "lbg": zeros, "ubg": zeros, "lbx": -inf, "ubx": inf}
+        for name, array in self.inputs.items():
             self.buffer.set_arg(self.solver.index_in(name), array.data)
         self.buffer.set_res(self.solver.index_out("x"), self.found.data)
         self(first)  # loading its code is part of the set-up, and nothing of this solve is kept
@@ -129,9 +121,8 @@ class Dual:
         widths = [*map(len, self.states), 0]
         sizes, pairs = np.add(widths[:-1], widths[1:]), n_actions * np.array(widths[:-1])
         z, slack = ca.MX.sym("z", int(sizes.sum())), ca.MX.sym("slack", int(pairs.sum()))
-        own, slacks = (
-            ca.vertsplit(whole, [0, *counts.cumsum().tolist()]) for whole, counts in ((z, sizes), (slack, pairs))
-        )
+        own = ca.vertsplit(z, [0, *sizes.cumsum().tolist()])
+        slacks = ca.vertsplit(slack, [0, *pairs.cumsum().tolist()])
         stages = []
         for layer, table in enumerate(self.tables):
             entries = table.tocsc().tocoo()
@@ -147,15 +138,11 @@ class Dual:
         states, each = self.controls + np.repeat(widths[1:], widths[1:]), sparse.eye_array(z.numel(), format="csr")
         self.places = np.append(np.arange(widths[0]), states)
         links = ca.DM(sparse.csc_matrix(each[states] - each[self.controls]))
-        gaps, weight, multipliers = (
-            z[states.tolist()] - z[self.controls.tolist()],
-            ca.MX.sym("weight"),
-            ca.MX.sym("l", len(states)),
-        )
+        gaps = z[states.tolist()] - z[self.controls.tolist()]
+        weight, multipliers = ca.MX.sym("weight"), ca.MX.sym("l", len(states))
         objective, with_gradient = (sum(stage[which][0] for stage in stages) - ca.dot(source, z) for which in (0, 1))
-        gradient, with_hessian = (
-            ca.vertcat(*(stage[which][at] for stage in stages)) - source for which, at in ((1, 1), (2, 0))
-        )
+        gradient = ca.vertcat(*(stage[1][1] for stage in stages)) - source
+        with_hessian = ca.vertcat(*(stage[2][0] for stage in stages)) - source
         hessian = weight * ca.diagcat(*(stage[2][1] for stage in stages))
         if plugin == "fatrop":
             first, second = [gradient], [weight * with_hessian + links.T @ multipliers, hessian]
@@ -214,19 +201,14 @@ class Primal:
             terms = -(at**power) if kind == "power" else at * ca.log(at / base) if kind == "entropy" else -ca.log(at)
             objective += ca.dot(ca.DM(weights), terms)
         rows = times(sparse.vstack([program.equalities, program.inequalities]))
-        settings = _IPOPT | {
-            "bound_relax_factor": 0,
-            "mu_strategy": "adaptive",
-            "mu_min": 1e-14,
-            "jac_d_constant": "yes",
-        }
+        settings = _IPOPT | {"mu_strategy": "adaptive", "mu_min": 1e-14}
+        settings |= {"bound_relax_factor": 0, "jac_d_constant": "yes"}
         # Without these, Ipopt moves a given start back into the interior and forgets its multipliers.
         pushes = ("bound_push", "bound_frac", "slack_bound_push", "slack_bound_frac", "mult_bound_push")
         warm = {f"warm_start_{name}": _TOLERANCE for name in pushes} | {"warm_start_init_point": "yes"}
         nlp = {"x": z, "p": cost, "f": objective, "g": ca.densify(rows)}
-        self.cold, self.warm = (
-            ca.nlpsol("primal", "ipopt", nlp, _QUIET | {"ipopt": settings | own}) for own in ({}, warm)
-        )
+        self.cold = ca.nlpsol("primal", "ipopt", nlp, _QUIET | {"ipopt": settings})
+        self.warm = ca.nlpsol("primal", "ipopt", nlp, _QUIET | {"ipopt": settings | warm})
         self.start: dict[str, Any] = {}
 
     def __call__(self, problem: Problem) -> Any:

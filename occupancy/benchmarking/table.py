@@ -7,7 +7,8 @@ import numpy as np
 
 from occupancy.benchmarking.measure import Sample
 from occupancy.files import FilePath, write_csv
-from occupancy.plots import add_legend, line_style, new_figure, save
+from occupancy.plots.legends import add_legend
+from occupancy.plots.style import line_style, new_figure, save
 
 TOLERANCES = {"1e-3": 1e-3, "1e-6": 1e-6, "1e-9": 1e-9}
 
@@ -60,36 +61,8 @@ class BenchmarkResult:
         return [row.summary() for row in sorted(self.rows, key=lambda row: order.index((row.family, row.mode)))]
 
     def __str__(self) -> str:
-        lines = [
-            [
-                "family",
-                "mode",
-                "solver",
-                "ms",
-                "quartiles",
-                "set-up ms",
-                "first s",
-                "MiB",
-                "error",
-                *TOLERANCES,
-                "false",
-                "",
-            ]
-        ]
-        for row in self.records:
-            times = [f"{1e3 * row[name]:.3g}" for name in ("seconds", "seconds_q25", "seconds_q75", "setup_seconds")]
-            shares = [f"{row[name]:.0%}" for name in (*(f"within_{name}" for name in TOLERANCES), "false_solved")]
-            figures = [
-                times[0],
-                f"{times[1]}-{times[2]}",
-                times[3],
-                f"{row['first_call_seconds']:.1f}",
-                f"{row['peak_mib']:.0f}",
-            ]
-            failure = f"{row['failed']:.0%} failed: {' '.join(row['failure'].split())[:60]}" if row["failure"] else ""
-            lines.append(
-                [row["family"], row["mode"], row["solver"], *figures, f"{row['median_error']:.0e}", *shares, failure]
-            )
+        head = ["family", "mode", "solver", "ms", "quartiles", "set-up ms", "first s", "MiB", "error"]
+        lines = [[*head, *TOLERANCES, "false", ""], *map(_cells, self.records)]
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
         return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
 
@@ -106,16 +79,14 @@ class BenchmarkResult:
         for index, solver in enumerate(solvers):
             style = line_style(index)
             for mode in ("cold", "warm"):
-                own = sorted(
-                    (row for row in rows if (row.solver, row.mode) == (solver, mode)), key=lambda row: row.pairs
-                )
+                own = [row for row in rows if (row.solver, row.mode) == (solver, mode)]
+                own.sort(key=lambda row: row.pairs)
                 points = [(row.pairs, row.summary()["seconds"]) for row in own if row.summary()["failed"] < 1]
                 # Only families that differ in size alone lie on a curve.
                 joined = {} if all(row.family[0].isdigit() for row in own) else {"linestyle": ""}
                 panels[mode].plot(*np.reshape(points, (-1, 2)).T, marker="o", **style | joined)
-                panels[mode].set(
-                    xscale="log", yscale="log", title=mode, xlabel="state-action pairs", ylabel="seconds a solve"
-                )
+                panels[mode].set(xscale="log", yscale="log", title=mode)
+                panels[mode].set(xlabel="state-action pairs", ylabel="seconds a solve")
                 panels[mode].tick_params("x", which="minor", labelbottom=False)
             for name, tol in TOLERANCES.items():
                 ratios = _slowdowns(rows, solver, tol)
@@ -126,6 +97,16 @@ class BenchmarkResult:
             lines.append(line)
         add_legend(figure, lines, solvers, columns=7)
         return save(figure, path)
+
+
+def _cells(row: dict[str, Any]) -> list[str]:
+    """A summary as it is printed."""
+    names = ("seconds", "seconds_q25", "seconds_q75", "setup_seconds")
+    median, low, high, setup = (f"{1e3 * row[name]:.3g}" for name in names)
+    costs = [median, f"{low}-{high}", setup, f"{row['first_call_seconds']:.1f}", f"{row['peak_mib']:.0f}"]
+    shares = [f"{row[name]:.0%}" for name in (*(f"within_{name}" for name in TOLERANCES), "false_solved")]
+    failure = f"{row['failed']:.0%} failed: {' '.join(row['failure'].split())[:60]}" if row["failure"] else ""
+    return [row["family"], row["mode"], row["solver"], *costs, f"{row['median_error']:.0e}", *shares, failure]
 
 
 def _slowdowns(rows: list[Row], solver: str, tol: float) -> Any:

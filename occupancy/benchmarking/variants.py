@@ -79,14 +79,11 @@ class Variant:
             polytope = Polytope(ConfidenceSet(lower, upper, *rest) if kind == "box" else L1Set(tables, 0.3, *rest))
         elif kind == "budgets":  # each cost is high where the loss is low, and the uniform policy just meets it
             costs = (loss.max() - loss) / np.ptp(loss) + rng.random((3, *loss.shape))
-            polytope = polytope.subject_to(
-                costs, np.tensordot(costs, env.mdp.occupancy(env.mdp.layout.uniform_policy()), 2)
-            )
+            uniform = env.mdp.occupancy(env.mdp.layout.uniform_policy())
+            polytope = polytope.subject_to(costs, np.tensordot(costs, uniform, 2))
         elif kind != "layered":
             chain = random_chain(rng, self.horizon * self.width, self.actions, self.width, 0.05 * (kind == "goal"))
-            polytope = Polytope(
-                chain, discount=0.95 if kind == "discounted" else None, goal=[0] if kind == "goal" else None
-            )
+            polytope = Polytope(chain, **{"discounted": {"discount": 0.95}, "goal": {"goal": [0]}}.get(kind, {}))
             loss = rng.random(polytope.shape)
         return Problem(polytope, loss, regulariser, rng.uniform(0.3, 1, loss.shape) if self.name == "rates" else 1.0)
 

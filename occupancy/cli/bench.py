@@ -5,11 +5,11 @@ from typing import Any
 
 import click
 
-from occupancy import plots
 from occupancy.benchmarking.benchmark import benchmark
 from occupancy.benchmarking.contenders import CONTENDERS
 from occupancy.benchmarking.families import FAMILIES
 from occupancy.cli.parameters import named_solver, output, quiet
+from occupancy.plots.style import format_of
 
 
 @click.command("bench", epilog=f"Solvers: {', '.join(CONTENDERS)}.\n\nFamilies: {', '.join(FAMILIES)}.")
@@ -32,7 +32,7 @@ from occupancy.cli.parameters import named_solver, output, quiet
 def bench_command(plot: Path | None, csv: Path | None, **options: Any) -> None:
     """Time solvers, cold and warm, and judge their answers by the certificate. Repeat an option to add more."""
     if plot is not None:
-        plots.format_of(plot)
+        format_of(plot)
     for key in ("solvers", "families", "bound_solvers"):
         options[key] = {name: named_solver(name) for name in options[key]}
     if not options["solvers"] and not options["bound_solvers"]:

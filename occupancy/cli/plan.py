@@ -43,9 +43,8 @@ def plan_command(
     if long_run and (discount is not None or horizon is not None):
         raise ValueError("--long-run excludes --discount and --horizon")
     given = {"start": start, "goal": list(goal) or None, "discount": discount}
-    env = named_environment(
-        model, horizon, None, env_set | {key: value for key, value in given.items() if value is not None}
-    )
+    options = env_set | {key: value for key, value in given.items() if value is not None}
+    env = named_environment(model, horizon, None, options)
     if not isinstance(env, Environment):
         raise ValueError(f"{model} changes, so it has no one best policy")
     if env.has_budgets:

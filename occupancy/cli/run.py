@@ -7,7 +7,6 @@ from typing import Any
 import click
 import numpy as np
 
-from occupancy import plots
 from occupancy.algorithms.adapters import as_learner
 from occupancy.algorithms.registry import LEARNERS
 from occupancy.cli.parameters import assignments, output, quiet
@@ -16,6 +15,8 @@ from occupancy.environments.environment import Environment
 from occupancy.errors import real, whole
 from occupancy.files import write_csv
 from occupancy.options import typed
+from occupancy.plots.regret import plot_regret
+from occupancy.plots.style import format_of
 from occupancy.running import theory
 from occupancy.running.named_environments import build_environment
 from occupancy.running.named_learners import build_learner
@@ -89,7 +90,7 @@ def run_command(
     if steps is not None and (episodes is not None or horizon is not None or bounds):
         raise ValueError("--steps runs without episodes, so it excludes --episodes, --horizon and --bounds")
     if plot is not None:
-        plots.format_of(plot)
+        format_of(plot)
     settings = {name: value for name, value in chosen.items() if value is not None} | settings
     settings |= {"informed": True} if informed else {}
     alpha = real("alpha", alpha, above=1, most=2)
@@ -113,15 +114,12 @@ def run_command(
     if bounds:
         _print_bounds(environment, settings.get("alpha", alpha), rounds, settings.get("sigma"))
     if csv is not None:
-        curves = {result.unit: result.times, "regret": result.regret, "uniform_regret": result.uniform_regret}
-        curves |= {} if result.violation is None else {"violation": result.violation}
-        columns = {name: curve.tolist() for name, curve in curves.items()}
+        columns = {name: curve.tolist() for name, curve in ({result.unit: result.times} | result.curves).items()}
         about = {"learner": result.label, "preset": result.preset, "seed": seed, "comparator": result.comparator}
         write_csv(csv, [dict(zip(columns, row, strict=True)) | about for row in zip(*columns.values(), strict=True)])
     if plot is not None:
-        plots.plot_regret(
-            result, plot, f"{env}, noise {environment.noise}" if isinstance(environment, Environment) else env
-        )
+        title = f"{env}, noise {environment.noise}" if isinstance(environment, Environment) else env
+        plot_regret(result, plot, title)
     for path in filter(None, (csv, plot)):
         click.echo(f"saved {path}")
 

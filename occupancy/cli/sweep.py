@@ -5,14 +5,14 @@ from typing import Any
 
 import click
 
-from occupancy import plots
 from occupancy.cli.parameters import FILE, quiet
+from occupancy.plots import legends, regret, style
 from occupancy.sweeps.sweep import SweepResult, load_sweep, sweep
 from occupancy.sweeps.tables import FORMATS
 
 _FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 _average = click.option(
-    "--average", default="median", show_default=True, type=click.Choice(plots.AVERAGES), help="Over seeds."
+    "--average", default="median", show_default=True, type=click.Choice(regret.AVERAGES), help="Over seeds."
 )
 
 
@@ -36,10 +36,10 @@ def sweep_command(file: Path, out: Path, **options: Any) -> int:
 
 @click.command("plot")
 @click.argument("folder", type=_FOLDER)
-@click.option("--format", "format_", default="png", show_default=True, type=click.Choice(plots.FORMATS))
-@click.option("--scale", type=click.Choice(plots.SCALES), help="[default: both, or linear in a narrow figure]")
+@click.option("--format", "format_", default="png", show_default=True, type=click.Choice(style.FORMATS))
+@click.option("--scale", type=click.Choice(regret.SCALES), help="[default: both, or linear in a narrow figure]")
 @_average
-@click.option("--legend", default="below", show_default=True, type=click.Choice(plots.PLACES), help="Its place.")
+@click.option("--legend", default="below", show_default=True, type=click.Choice(legends.PLACES), help="Its place.")
 @click.option("--title/--no-title", "titled", default=True, help="Whether to write the environment's label above.")
 @click.option("--slope", "slopes", type=float, multiple=True, help="Add a line that grows as this power of time.")
 @click.option("--size", type=(float, float), metavar="WIDTH HEIGHT", help="In inches.")

@@ -177,7 +177,8 @@ class Phases(_Unchanging):
     def bind(self, layout: Layout, mean: Table) -> Adversary:
         """The adversary that plays this regime on a model with these means."""
         first, growth = whole("first", self.first, most=10**15), real("growth", self.growth, least=1, most=1e3)
-        tables = [mean, _mirrored(layout, mean)] if self.means is None else _tables(layout, self.means)
+        means = (mean, _mirrored(layout, mean)) if self.means is None else self.means
+        tables = [layout.table(f"means[{index}]", table) for index, table in enumerate(means)]
         if growth == 1:
             return Timetable(layout, tables, first * np.arange(1, len(tables) + 1), np.arange(len(tables)))
         real("a growth other than 1", growth, least=1.001)  # or the list of all phases would be too long
@@ -197,8 +198,7 @@ class MeanSequence(_Unchanging):
 
     def bind(self, layout: Layout, mean: Table) -> Adversary:
         """The adversary that plays this regime on a model with these means."""
-        tables = _tables(layout, self.means)
-        return Timetable(layout, tables, np.arange(len(tables)) + 1, np.arange(len(tables)))
+        return Phases(1, 1, self.means).bind(layout, mean)
 
 
 def _copied(name: str, table: ArrayLike) -> Table:
@@ -210,10 +210,6 @@ def _each_copied(means: Sequence[ArrayLike]) -> tuple[Table, ...]:
     if not hasattr(means, "__len__") or len(means) == 0:
         raise ValueError("means must hold at least one table")
     return tuple(_copied(f"means[{index}]", table) for index, table in enumerate(means))
-
-
-def _tables(layout: Layout, means: Sequence[ArrayLike]) -> list[Table]:
-    return [layout.table(f"means[{index}]", table) for index, table in enumerate(means)]
 
 
 @dataclass(unsafe_hash=True)

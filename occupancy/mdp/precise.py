@@ -37,12 +37,8 @@ def precise_expectation(dynamics: Dynamics, layer: int, state: int, action: int,
         for index in range(LANES):
             mean, mean_error = two_sum(sums[0], lane(parts[0], index))
             total, total_error = two_sum(sums[2], lane(parts[2], index))
-            sums = (
-                mean,
-                sums[1] + mean_error + lane(parts[1], index),
-                total,
-                sums[3] + total_error + lane(parts[3], index),
-            )
+            mean_error = sums[1] + mean_error + lane(parts[1], index)
+            sums = mean, mean_error, total, sums[3] + total_error + lane(parts[3], index)
     for entry in range(begin, end):
         sums = _add_term(sums, probability[entry], high[base + successor[entry]], low[base + successor[entry]])
     # A row sums to 1 only up to rounding, which a large common part of the values would magnify.

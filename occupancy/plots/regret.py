@@ -96,9 +96,8 @@ def plot_regret(
         patches, band_labels = _band_keys(average, sorted({len(runs) for runs in groups.values()}))
         if title:
             (figure.suptitle if ax is None else panels[0][0].set_title)(title, parse_math=False)
-        add_legend(
-            figure if ax is None else panels[0][0], lines + patches, labels[: len(lines)] + band_labels, place=place
-        )
+        owner = figure if ax is None else panels[0][0]
+        add_legend(owner, lines + patches, labels[: len(lines)] + band_labels, place=place)
     return save(figure, path)
 
 
@@ -159,9 +158,7 @@ def _draw(axes: Any, curves: list[_Curve], baseline: _Curve | None, is_log: bool
         lines += axes.plot(baseline.times, baseline.uniform, color="0.5", linestyle=":")
     axes.grid(alpha=0.25)
     axes.spines[["top", "right"]].set_visible(False)
-    drawn = np.concatenate(
-        [np.ravel([curve.centre, *(edge for band in curve.bands for edge in band)]) for curve in curves]
-    )
+    drawn = np.concatenate([np.append(curve.centre, curve.bands) for curve in curves])
     if is_log and baseline is not None:
         axes.set_xscale("log")
         if (top := 2 * baseline.uniform.max(initial=drawn.max(), where=np.isfinite(baseline.uniform))) > 0:
@@ -205,8 +202,6 @@ def _band_keys(average: str, counts: list[int]) -> tuple[list[Any], list[str]]:
     from matplotlib.patches import Patch
 
     seeds = f"{counts[0]} seeds" if len(counts) == 1 else f"{counts[0]} to {counts[-1]} seeds"
-    words = (
-        [f"mean ± standard error, {seeds}"] if average == "mean" else ["median and middle half", f"range of {seeds}"]
-    )
-    words = words if counts[-1] > 1 else []
+    keys = {"mean": [f"mean ± standard error, {seeds}"], "median": ["median and middle half", f"range of {seeds}"]}
+    words = keys[average] if counts[-1] > 1 else []
     return [Patch(color="0.2", alpha=opacity, linewidth=0) for opacity in _OPACITIES[: len(words)]], words

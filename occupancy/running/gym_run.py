@@ -44,10 +44,8 @@ def gymnasium_layout(env: Any, horizon: int | None = None) -> Layout:
     Layer 0 is one state with one action, whose transition is the reset. Each later layer has a state for
     each observation, and one more for an episode that has ended.
     """
-    n_states, n_actions = (
-        _Numbering("observation", env.observation_space).size,
-        _Numbering("action", env.action_space).size,
-    )
+    n_states = _Numbering("observation", env.observation_space).size
+    n_actions = _Numbering("action", env.action_space).size
     if horizon is None:
         return Layout([n_states], n_actions)
     horizon = whole("horizon", horizon)
@@ -92,11 +90,8 @@ def run_gymnasium(
             learner.update(state, action, -rewards[index], successor)
             state = states.number(env.reset()[0]) if cut_short and not ended else successor
             continue
-        policy, (visited, taken), losses = (
-            learner.policy(),
-            np.zeros((2, layout.horizon), int),
-            np.zeros(layout.horizon),
-        )
+        policy, losses = learner.policy(), np.zeros(layout.horizon)
+        visited, taken = np.zeros((2, layout.horizon), int)
         for step in range(1, layout.horizon):
             visited[step] = layout.offsets[step] + state
             if state < states.size:

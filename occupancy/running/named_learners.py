@@ -3,7 +3,7 @@
 import inspect
 from typing import Any
 
-from occupancy.algorithms.registry import LEARNERS, Entry
+from occupancy.algorithms.registry import LEARNERS, Entry, shape_arguments
 from occupancy.environments.environment import Environment
 from occupancy.errors import flag, one_of, real
 from occupancy.estimators.p_robust import PRobustMean
@@ -24,7 +24,7 @@ def build_learner(name: Any, env: Environment, rounds: int, options: dict[str, A
     """
     factory, entry = _classes(name, env)
     check_keys(options, factory, ("informed", "ignore_budgets", "alpha", "sigma", "sigma_factor"))
-    options, layout = dict(options), env.mdp.layout
+    options = dict(options)
     tails = {key: options.pop(key) for key in ("alpha", "sigma", "sigma_factor") if key in options}
     needs_truth = is_users(name) or options.get("preset") == "paper"
     needs_truth |= any(options.get(key) is False for key in _ADAPTIVITY)
@@ -39,10 +39,6 @@ def build_learner(name: Any, env: Environment, rounds: int, options: dict[str, A
     known: dict[str, Factory] = {
         "mdp": lambda: env.polytope if entry.keeps_budgets and has_budgets else env.mdp,
         "polytope": lambda: env.polytope if has_budgets or not env.has_budgets else env.polytope.unconstrained,
-        "layout": lambda: layout,
-        "n_states": lambda: layout.n_states,
-        "n_actions": lambda: layout.n_actions,
-        "available": lambda: layout.available,
     }
     if has_budgets:
         known |= {"costs": lambda: env.polytope.costs, "budgets": lambda: env.polytope.budgets}
@@ -59,8 +55,9 @@ def build_learner(name: Any, env: Environment, rounds: int, options: dict[str, A
     if entry.estimator is not None and "estimator" not in options:
         told = {key: known[key]() for key in ("alpha", "sigma") if key in known}
         options["estimator"] = _estimator(entry.estimator, **told)
-    wanted = (known.keys() & inspect.signature(factory).parameters.keys()) - options.keys()
-    return call(name, factory, **{key: known[key]() for key in wanted}, **options)
+    parameters = inspect.signature(factory).parameters.keys() - options.keys()
+    shape = {key: value for key, value in shape_arguments(env.mdp.layout).items() if key in parameters}
+    return call(name, factory, **shape, **{key: known[key]() for key in known.keys() & parameters}, **options)
 
 
 def takes_budgets(name: Any, env: Environment) -> bool:

@@ -66,25 +66,18 @@ def run(
     agent = learner.agent if isinstance(learner, Adapter) else learner
     with running(agent, is_stepped=not runs_on_its_core(agent)):
         player, comparator = as_learner(learner, env.mdp.layout), comparator_for(env, comparator)
-        return _run(player, env, episodes, seed, steps, comparator, times, record, progress)
+        unit = "episode" if isinstance(player, EpisodicLearner) else "step"
+        if (episodes is None) == (steps is None) or (steps is None) != (unit == "episode"):
+            raise ValueError(f"{player.name} counts {unit}s, so pass {unit}s= and nothing else")
+        count = whole(f"{unit}s", steps if episodes is None else episodes)
+        return _run(player, env, unit, count, seed, comparator, times, record, progress)
 
 
 def _run(
-    learner: Any,
-    env: Environment | ChangingEnvironment,
-    episodes: int | None,
-    seed: int,
-    steps: int | None,
-    comparator: str,
-    times: ArrayLike | None,
-    record: bool | str,
-    progress: bool,
+    learner: Any, env: Any, unit: str, count: int, seed: int, comparator: str, times: Any, record: Any, progress: bool
 ) -> Result:
-    unit = "episode" if isinstance(learner, EpisodicLearner) else "step"
-    if (episodes is None) == (steps is None) or (steps is None) != (unit == "episode"):
-        raise ValueError(f"{learner.name} counts {unit}s, so pass {unit}s= and nothing else")
     simulator = simulator_of(env, seed, getattr(learner, "information", "bandit"), comparator, unit)
-    count, start = whole(f"{unit}s", steps if episodes is None else episodes), getattr(learner, f"{unit}s")
+    start = getattr(learner, f"{unit}s")
     if not isinstance(record, bool):
         one_of("thing to record", record, ("iterates",))
     if record and getattr(learner, "information", None) == "full":

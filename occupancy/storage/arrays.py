@@ -15,9 +15,8 @@ def shaped(name: str, values: Any, shape: tuple[int, ...]) -> Any:
     array = as_array(name, values)
     known = math.prod(length for length in shape if length != -1)
     full = tuple(array.size // max(known, 1) if length == -1 else length for length in shape)
-    if [length for length in array.shape if length != 1] != [
-        length for length in full if length != 1
-    ] and array.size + math.prod(full):
+    given, needed = ([length for length in each if length != 1] for each in (array.shape, full))
+    if given != needed and array.size + math.prod(full):
         wanted = ", ".join("any" if length == -1 else str(length) for length in shape)
         raise ValueError(f"{name} has shape {array.shape}, but ({wanted}) is needed")
     return array.reshape(full)
@@ -31,9 +30,9 @@ def finite(name: str, values: Any, shape: tuple[int, ...]) -> Any:
     return array
 
 
-def indices(name: str, values: Any, shape: tuple[int, ...], fields: Fields) -> Any:
-    """Whole numbers from a file, counted from 0 whatever its `index_base`."""
+def indices(name: str, values: Any, shape: tuple[int, ...], fields: Fields | None = None) -> Any:
+    """Whole numbers, counted from 0 whatever the `index_base` among the `fields` of their file."""
     array = shaped(name, values, shape)
     if not (np.abs(array) < 2**62).all() or (array % 1).any():
         raise ValueError(f"{name} must hold whole numbers")
-    return array.astype(np.int64) - whole("index_base", fields.get("index_base", 0), least=0, most=1)
+    return array.astype(np.int64) - whole("index_base", (fields or {}).get("index_base", 0), least=0, most=1)

@@ -4,7 +4,7 @@ import inspect
 import re
 from typing import Any
 
-from occupancy.algorithms.registry import LEARNER_CLASSES
+from occupancy.algorithms.registry import LEARNER_CLASSES, shape_arguments
 from occupancy.errors import one_of
 from occupancy.mdp.layout import Layout
 from occupancy.options import call
@@ -48,12 +48,6 @@ def decode_learner(fields: Fields, given: dict[str, Any]) -> Any:
     if own.keys() & {"discount", "goal", "costs", "budgets"}:
         model = decode_polytope(own, model)
     layout = model if isinstance(model, Layout) else model.layout
-    known = {
-        "mdp": model,
-        "layout": layout,
-        "n_states": layout.n_states,
-        "n_actions": layout.n_actions,
-        "available": layout.available,
-    }
+    known = {"mdp": model} | shape_arguments(layout)
     wanted = {name: known[name] for name in inspect.signature(kind).parameters if name in known}
     return call(kind.__name__, kind, **wanted | settings)

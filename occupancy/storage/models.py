@@ -16,11 +16,11 @@ from occupancy.polytope.polytope import Polytope
 from occupancy.storage.arrays import finite, indices, shaped
 from occupancy.storage.documents import Fields
 
-MODEL_FIELDS = (
+POLYTOPE_FIELDS = (
     *("transitions", "P", "lower", "upper", "radius", "widths"),
     *("n_actions", "initial", "available", "unrolled", "ids", "index_base"),
+    *("discount", "goal", "costs", "budgets"),
 )
-POLYTOPE_FIELDS = (*MODEL_FIELDS, "discount", "goal", "costs", "budgets")
 
 
 def _encode_table(table: Any, n_actions: int) -> Any:
@@ -136,9 +136,8 @@ def _named(mdp: LayeredMDP, ids: Ids) -> LayeredMDP:
     layout = Layout(mdp.layout.widths, mdp.n_actions, mdp.initial, mdp.available, unrolled=True, ids=ids)
     if mdp.horizon == 1:
         return LayeredMDP.from_rows(layout, [])
-    return StationaryMDP(mdp.transitions[0], "sas", mdp.initial, mdp.available[: len(mdp.initial)], ids=ids).unroll(
-        mdp.horizon
-    )
+    chain = StationaryMDP(mdp.transitions[0], "sas", mdp.initial, mdp.available[: len(mdp.initial)], ids=ids)
+    return chain.unroll(mdp.horizon)
 
 
 def number_or_table(name: str, fields: Fields, shape: tuple[int, int]) -> Any:

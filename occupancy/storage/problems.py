@@ -34,11 +34,8 @@ def _layers(polytope: Polytope) -> Iterator[tuple[slice, Any, tuple[int, int]]]:
     layout, (pair, successor, _, _) = polytope.layout, polytope.entries
     firsts = layout.offsets * layout.n_actions
     ends = np.searchsorted(pair, firsts)
-    for layer in range(layout.horizon - 1):
-        span, shape = (
-            slice(*ends[layer : layer + 2]),
-            (layout.widths[layer] * layout.n_actions, layout.widths[layer + 1]),
-        )
+    for layer, shape in enumerate(layout.table_shapes()):
+        span = slice(*ends[layer : layer + 2])
         yield span, (pair[span] - firsts[layer], successor[span] - layout.offsets[layer + 1]), shape
 
 

@@ -33,6 +33,12 @@ class Result:
     comparator: str = "static"
 
     @property
+    def curves(self) -> dict[str, Vector]:
+        """`regret`, `uniform_regret` and, under budgets, `violation`, by name."""
+        curves = {"regret": self.regret, "uniform_regret": self.uniform_regret}
+        return curves if self.violation is None else curves | {"violation": self.violation}
+
+    @property
     def speed(self) -> float:
         """Episodes or steps per second."""
         return float(self.times[-1] - self.start) / self.seconds

@@ -8,15 +8,9 @@ import numpy as np
 
 from occupancy.errors import one_of, whole
 from occupancy.files import FilePath, naming
-from occupancy.polytope.entropy import EntropyProblem
 from occupancy.polytope.problem import Problem, Solution
 from occupancy.storage.arrays import finite, indices, shaped
-from occupancy.storage.checkpoints import (
-    CHECKPOINT_FIELDS,
-    can_checkpoint,
-    decode_checkpoint,
-    encode_checkpoint,
-)
+from occupancy.storage.checkpoints import CHECKPOINT_FIELDS, can_checkpoint, decode_checkpoint, encode_checkpoint
 from occupancy.storage.documents import Fields, read_document, write_document
 from occupancy.storage.migrations import migrated
 from occupancy.storage.problems import PROBLEM_FIELDS, decode_problem, encode_problem
@@ -38,7 +32,7 @@ def save(item: Any, path: FilePath, solution: Solution | None = None) -> None:
 
     The file appears whole or not at all. A result's trace is saved on its own.
     """
-    if isinstance(item, Problem | EntropyProblem):
+    if isinstance(item, Problem):
         answer = {} if solution is None else {"x": solution.x} | ({} if solution.q is None else {"q": solution.q})
         write_document(path, "problem", encode_problem(item) | answer)
     elif isinstance(item, Trace):
@@ -64,16 +58,13 @@ def decode_result(fields: Fields) -> Result:
     """The inverse of `encode_result`."""
     own = {name: value for name, value in fields.items() if name not in ("format", "version")}
     record = msgspec.structs.asdict(checked("the result", own, ResultRecord))
-    times = indices("times", record["times"], (-1,), Fields("the result", {}))
+    times = indices("times", record["times"], (-1,))
     if not len(times) or (np.diff(times, prepend=record["start"]) <= 0).any():
         raise ValueError("times must increase, from after the start")
-    curves = {"uniform_regret": shaped("uniform_regret", record["uniform_regret"], times.shape)}
-    is_known = {
-        "uniform_regret": not np.isnan(curves["uniform_regret"]).all(),
-        "violation": record["violation"] is not None,
-    }
-    for name in ("regret", *filter(is_known.get, is_known)):
-        curves[name] = finite(name, record[name], times.shape)
+    uniform = shaped("uniform_regret", record["uniform_regret"], times.shape)
+    names = ["regret"] + ["uniform_regret"] * (not np.isnan(uniform).all())  # that policy may never reach a goal
+    names += ["violation"] * (record["violation"] is not None)
+    curves = {"uniform_regret": uniform} | {name: finite(name, record[name], times.shape) for name in names}
     counters = {name: _number(f"diagnostics[{name!r}]", value) for name, value in record["diagnostics"].items()}
     record.update(curves, times=times, diagnostics=counters)
     return Result(**record)
@@ -112,7 +103,7 @@ def decode(kind: str, fields: Fields, given: dict[str, Any]) -> Any:
     return decode_trace(fields, given) if kind == "trace" else decode_problem(fields, given)
 
 
-def claim_in(fields: Fields, problem: Problem | EntropyProblem) -> Any:
+def claim_in(fields: Fields, problem: Problem) -> Any:
     """The solution that a problem's fields carry, as `certify` takes it."""
     q = shaped("q", fields["q"], (-1,)) if "q" in fields else None
     return SimpleNamespace(x=shaped("x", fields["x"], problem.polytope.shape), q=q)

@@ -46,10 +46,8 @@ class Trace:
     def _take(self, layout: Layout, logs: tuple[Any, ...], copies: bool | None) -> None:
         states, actions, losses, iterates, policies = logs
         self.losses = np.array(shaped("losses", losses, (-1, layout.horizon)), np.float64, copy=copies)
-        self.states, self.actions = (
-            indices(name, values, self.losses.shape, Fields("trace", {}))
-            for name, values in (("states", states), ("actions", actions))
-        )
+        self.states = indices("states", states, self.losses.shape)
+        self.actions = indices("actions", actions, self.losses.shape)
         self.iterates, self.policies = (
             None if values is None else _tables(name, values, len(self.losses), layout, copies)
             for name, values in (("iterates", iterates), ("policies", policies))
@@ -89,9 +87,8 @@ def _tables(name: str, values: Any, count: int, layout: Layout, copies: bool | N
 def decode_trace(fields: Fields, given: dict[str, Any]) -> Trace:
     """The inverse of `Trace.fields`."""
     learner = reference_learner(fields, given)
-    states, actions = (
-        indices(name, fields[name], (-1, learner.layout.horizon), fields) for name in ("states", "actions")
-    )
+    shape = (-1, learner.layout.horizon)
+    states, actions = (indices(name, fields[name], shape, fields) for name in ("states", "actions"))
     logged = (fields.get("iterates"), fields.get("policies"), fields.get("start", 0))
     trace = Trace(learner, states, actions, fields["losses"], *logged)
     trace.earlier_rule = flag("earlier_rule", fields.get("earlier_rule", False))

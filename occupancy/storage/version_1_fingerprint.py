@@ -15,8 +15,6 @@ _DYNAMICS = ("available", "first_row", "initial", "offsets", "probability", "row
 
 def version_1_fingerprint(env: Any) -> str:
     """What a migrated checkpoint holds as the fingerprint of `env`."""
-    if getattr(env, "goal", None) is not None:
-        return ""  # runs now restart at a goal, so the old regret cannot be carried on
     return PREFIX + _digest(env)
 
 
@@ -24,7 +22,7 @@ def _digest(env: Any) -> str:
     if isinstance(env, ChangingEnvironment):
         stages = [_digest(stage) for stage in env.environments], list(env.changes)
         return hashlib.sha256(repr(stages).encode()).hexdigest()
-    if env.goal is not None or env.has_budgets:  # its regret is counted in a way that version 1 did not know
+    if env.goal is not None or env.has_budgets:  # version 1 counted no such regret, so none can be carried on
         return ""
     if isinstance(env.mdp, LayeredMDP):
         model = ("Dynamics", *((name, getattr(env.mdp.dynamics, name)) for name in _DYNAMICS))

@@ -216,9 +216,8 @@ def expand(description: dict[str, Any], snapshot: Snapshot, key: str) -> tuple[l
     for place, settings, label, point in points:
         with naming(place):
             only = settings.pop("only", list(short_labels))
-            wanted = [
-                one_of("environment", each, short_labels) for each in (only if isinstance(only, list) else [only])
-            ]
+            only = only if isinstance(only, list) else [only]
+            wanted = [one_of("environment", each, short_labels) for each in only]
             learners.append((_entry(place, settings, label, point, snapshot, key), wanted))
     for place, settings, label, point in environments:
         with naming(place):

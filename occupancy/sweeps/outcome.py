@@ -6,9 +6,10 @@ import re
 from pathlib import Path
 from typing import Any
 
-from occupancy import plots
 from occupancy.errors import one_of
 from occupancy.files import FilePath
+from occupancy.plots.regret import plot_regret
+from occupancy.plots.style import FORMATS
 from occupancy.storage.result import Result
 from occupancy.sweeps.tables import table
 
@@ -24,25 +25,13 @@ class SweepResult:
         """A long table with one row for each run and reported time."""
         import pandas as pd
 
-        return pd.concat(
-            [
-                pd.DataFrame(
-                    {"environment": environment, "learner": learner, "preset": each.preset, "seed": each.seed}
-                    | {
-                        "unit": each.unit,
-                        "comparator": each.comparator,
-                        "time": each.times,
-                        "regret": each.regret,
-                        "uniform_regret": each.uniform_regret,
-                    }
-                    | ({} if each.violation is None else {"violation": each.violation})
-                )
-                for environment, learners in self.results.items()
-                for learner, runs in learners.items()
-                for each in runs
-            ],
-            ignore_index=True,
-        )
+        frames = []
+        for environment, learners in self.results.items():
+            for learner, run in ((learner, run) for learner, runs in learners.items() for run in runs):
+                about = {name: getattr(run, name) for name in ("preset", "seed", "unit", "comparator")}
+                curves = {"time": run.times} | run.curves
+                frames.append(pd.DataFrame({"environment": environment, "learner": learner} | about | curves))
+        return pd.concat(frames, ignore_index=True)
 
     def table(self, format: str = "markdown", average: str = "median") -> str:
         """The final regret, and any violation, of each learner in each environment, as text.
@@ -58,7 +47,7 @@ class SweepResult:
         `format` is "png", "pdf" or "svg". If `titled`, each picture bears its environment's label. `options` are
         `plot_regret`'s.
         """
-        one_of("picture format", format, plots.FORMATS)
+        one_of("picture format", format, FORMATS)
         Path(folder).mkdir(parents=True, exist_ok=True)
         paths = []
         for label, learners in self.results.items():
@@ -66,7 +55,7 @@ class SweepResult:
             if stem != label.lower() or len(stem) < 5:  # keeps apart the labels that differ only in what was dropped
                 stem = f"{stem}-{hashlib.sha256(label.encode()).hexdigest()[:6]}".lstrip("-")
             paths.append(Path(folder) / f"{stem}.{format}")
-            plots.plot_regret(learners, paths[-1], label if titled else "", **options)
+            plot_regret(learners, paths[-1], label if titled else "", **options)
         return paths
 
 
@@ -83,8 +72,7 @@ def collect(
             outcome.results.setdefault(entry["environment"], {}).setdefault(entry["learner"], []).append(result)
             record |= {"status": "done", "preset": result.preset, "unit": result.unit, "rounds": int(result.times[-1])}
             record |= {"comparator": result.comparator}
-            record |= {"regret": float(result.regret[-1]), "uniform_regret": float(result.uniform_regret[-1])}
-            record |= {} if result.violation is None else {"violation": float(result.violation[-1])}
+            record |= {name: float(curve[-1]) for name, curve in result.curves.items()}
             for prefix, stored in (("environment", "environment"), ("learner", "entry")):
                 settings = result.settings[stored].items()
                 record |= {

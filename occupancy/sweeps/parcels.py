@@ -66,12 +66,9 @@ def forget_structs() -> None:
 
 
 def _by_value(content: Any, sweep_key: str) -> bytes:
-    loaded = (
-        each for name, each in list(sys.modules.items()) if type(each) is types.ModuleType and each.__name__ == name
-    )
-    modules = [
-        each for each in loaded if (vars(each).get("__file__") or ".py").endswith(".py") and not is_library(vars(each))
-    ]
+    loaded = [m for name, m in list(sys.modules.items()) if type(m) is types.ModuleType and m.__name__ == name]
+    in_python = [module for module in loaded if (vars(module).get("__file__") or ".py").endswith(".py")]
+    modules = [module for module in in_python if not is_library(vars(module))]
     registered, file = cloudpickle.list_registry_pickle_by_value(), io.BytesIO()
     with contextlib.ExitStack() as stack:
         for module in (each for each in modules if each.__name__ not in registered):
@@ -122,10 +119,8 @@ class _Pickler(cloudpickle.Pickler):
 
 
 def _class_body(struct: Any) -> dict[str, Any]:
-    hints, made = (
-        get_type_hints(struct, include_extras=True),
-        _MADE_BY_STRUCT | _LAZY_ANNOTATIONS | struct._fields.keys(),
-    )
+    hints = get_type_hints(struct, include_extras=True)
+    made = _MADE_BY_STRUCT | _LAZY_ANNOTATIONS | struct._fields.keys()
     body = {name: member for name, member in vars(struct).items() if name not in made} | struct._defaults
     own_hints = {name: hints[name] for name in inspect.get_annotations(struct)}
     return body | {"__annotations__": own_hints, "__qualname__": struct.__qualname__}

@@ -103,9 +103,8 @@ def _build(project: Project, cell: Cell, seed: int) -> _Built:
         if not cell.has_users_code or isinstance(error, CannotTravel | ValueError | SolverError | OSError):
             raise
         raise ValueError(f"{place}: {in_words(error)}") from error
-    overrides = {key: as_text(agent.settings[key]) for key in agent.overrides} | (
-        {"ignore_budgets": "True"} if is_blind else {}
-    )
+    overrides = {key: as_text(agent.settings[key]) for key in agent.overrides}
+    overrides |= {"ignore_budgets": "True"} if is_blind else {}
     contents = next(filter(doubt, parts), None) or fingerprint(project.package, *parts)
     contents += uuid.uuid4().hex * bool(doubt(contents))
     return _Built(agent.name, agent.preset, overrides, contents, lacks_budgets=lacks_budgets)
@@ -113,8 +112,7 @@ def _build(project: Project, cell: Cell, seed: int) -> _Built:
 
 def _learner_label(cell: Cell, built: _Built) -> str:
     entry = cell.learner
-    notes = [
-        f"{key}={text}" for key, text in (built.overrides | entry.varying).items() if key not in ("name", "preset")
-    ]
+    shown = built.overrides | entry.varying
+    notes = [f"{key}={text}" for key, text in shown.items() if key not in ("name", "preset")]
     title = built.name if entry.label is None else entry.label + f": {built.name}" * ("name" in entry.varying)
     return labelled(title, [built.preset, *notes] if built.preset else notes)

@@ -83,9 +83,8 @@ def _advance(workspace: Workspace, job: Job, checkpoint: dict[str, Any] | None, 
         for path, digest in workspace.reads.digests.items() if cell.has_users_code else ():
             files[path] = digest if files.get(path, digest) == digest else REWRITTEN
         if files:
-            result = dataclasses.replace(
-                result, settings={**result.settings, "files": sorted(map(list, files.items()))}
-            )
+            settings = result.settings | {"files": sorted(map(list, files.items()))}
+            result = dataclasses.replace(result, settings=settings)
         if end == total:
             return Outcome(result)
         if (left := left - latest.seconds) <= 0:
@@ -101,7 +100,7 @@ def _joined(earlier: Result | None, later: Result, times: Any) -> Result:
     """Both as one. The end of the earlier is kept only if it is among `times`, so that no trace of the clock stays."""
     if earlier is None:
         return later
-    names = ("times", "regret", "uniform_regret") + ("violation",) * (later.violation is not None)
+    names = ("times", *later.curves)
     kept = np.isin(earlier.times, times)
     curves: dict[str, Any] = {name: np.append(getattr(earlier, name)[kept], getattr(later, name)) for name in names}
     return dataclasses.replace(later, start=earlier.start, seconds=earlier.seconds + later.seconds, **curves)

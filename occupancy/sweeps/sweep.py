@@ -66,9 +66,8 @@ def sweep(
         bar = progress_bar(progress, total=len(planned), initial=len(planned) - len(waiting), unit="run")
         stack.enter_context(bar)
         while waiting:
-            for job, (result, checkpoint, error) in _advance_all(
-                project, list(waiting.values()), pool, folder, seconds
-            ):
+            outcomes = _advance_all(project, list(waiting.values()), pool, folder, seconds)
+            for job, (result, checkpoint, error) in outcomes:
                 if checkpoint is not None and not (error := folder.contradiction(checkpoint["result"]["settings"])):
                     write_document(folder.checkpoint_path(job.identity), "checkpoint", checkpoint)
                     continue

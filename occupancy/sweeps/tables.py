@@ -9,7 +9,7 @@ import numpy as np
 
 from occupancy.errors import one_of
 from occupancy.files import csv_text
-from occupancy.plots import AVERAGES
+from occupancy.plots.regret import AVERAGES
 from occupancy.storage.result import Result
 
 FORMATS = ("markdown", "latex", "csv")
@@ -38,30 +38,23 @@ def table(results: Mapping[str, Mapping[str, list[Result]]], format: str, averag
             raise ValueError(f"the runs in {environment} differ in their comparator, their length or their budgets")
         first = runs[0]
         lengths[environment] = f"{first.times[-1]:,} {first.unit}s"
-        titles = {"regret": f"{first.comparator} regret"} | (
-            {} if first.violation is None else {"violation": "violation"}
-        )
+        titles = {"regret": f"{first.comparator} regret", "violation": "violation"}
+        titles = {name: title for name, title in titles.items() if name in first.curves}
         finals = {name: {key: [getattr(run, name)[-1] for run in learners[key]] for key in learners} for name in titles}
         columns += [_Column(environment, title, finals[name]) for name, title in titles.items()]
         for learner, seeds in learners.items():
             records.append({"environment": environment, "learner": learner, "comparator": first.comparator})
             records[-1] |= {"unit": first.unit, "rounds": int(first.times[-1]), "seeds": len(seeds)}
             for name in titles:
-                records[-1] |= {
-                    f"{name}_{key}": each for key, each in _statistics(finals[name][learner], average).items()
-                }
+                statistics = _statistics(finals[name][learner], average)
+                records[-1] |= {f"{name}_{key}": each for key, each in statistics.items()}
     if format == "csv":
         return csv_text(records)
     most = max(len(values) for column in columns for values in column.finals.values())
-    note = (
-        "One seed"
-        if most == 1
-        else f"{'Mean ± standard error' if average == 'mean' else 'Median and quartiles'} of {most} seeds"
-    )
-    ends = dict.fromkeys(lengths.values())
-    note += (
-        ", after " + ", ".join(ends if len(ends) == 1 else (f"{end} in {name}" for name, end in lengths.items())) + "."
-    )
+    spread = "Mean ± standard error" if average == "mean" else "Median and quartiles"
+    ends = set(lengths.values())
+    after = ", ".join(ends if len(ends) == 1 else (f"{end} in {name}" for name, end in lengths.items()))
+    note = f"{'One seed' if most == 1 else f'{spread} of {most} seeds'}, after {after}."
     rows = {
         learner: [_entry(column.finals.get(learner, []), average, most, format == "latex") for column in columns]
         for learner in dict.fromkeys(learner for column in columns for learner in column.finals)

@@ -94,9 +94,8 @@ class Workspace:
         if not cell.has_users_code:
             return True
         names = {entry.import_name for entry in cell} & self._surveys.keys()
-        return all(
-            fingerprint(imported(name)) == self._surveys[name].fingerprint for name in filter(None, names)
-        ) and all(fingerprint(thing) == before for thing, before in self._in_use)
+        named = [(imported(name), self._surveys[name].fingerprint) for name in filter(None, names)]
+        return all(fingerprint(thing) == before for thing, before in (*named, *self._in_use))
 
     def _start_afresh(self) -> None:
         """State that one run leaves in a module or an adversary would make the next depend on who ran it."""

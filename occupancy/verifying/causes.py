@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from occupancy.estimators.losses import LossEstimator
 from occupancy.jit import Vector
 from occupancy.verifying.following import BREAKDOWNS, TINY, Case, Follower, with_parts
 from occupancy.verifying.mistakes import SPAN, Mistake, usual_mistakes
@@ -254,7 +253,7 @@ class _Search:
             return right.estimate(t, loss, x, u)
 
         with contextlib.suppress(*BREAKDOWNS):
-            follower = Follower(self.case, with_parts(self.case, estimator=LossEstimator(estimate=estimate)))
+            follower = Follower(self.case, with_parts(self.case, estimator=estimate))
             for _ in range(end):
                 follower.advance()
         return np.reshape(calls, (-1, 4)).T

@@ -32,9 +32,8 @@ class Case(NamedTuple):
     def excess(self, table: Table, expected: Table) -> Table:
         """Each entry's distance from the expected one, in units of the distance that is allowed."""
         with np.errstate(over="ignore"):
-            return _distance(table, expected) / np.maximum(
-                self.tol * expected + self.atol, np.finfo(float).smallest_subnormal
-            )
+            allowed = np.maximum(self.tol * expected + self.atol, np.finfo(float).smallest_subnormal)
+            return _distance(table, expected) / allowed
 
 
 def _distance(table: Table, expected: Table) -> Table:
@@ -122,7 +121,7 @@ def has_parts(learner: Any) -> bool:
 
 
 def with_parts(case: Case, **parts: Any) -> Any:
-    """The described learner with other parts."""
+    """The described learner with other parts. A function may stand for one."""
     learner = case.build()
     learner.replace_parts(**parts)
     return learner

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from occupancy.algorithms.ftrl.parts import LearningRate, NoBonus, PowerRate
+from occupancy.algorithms.ftrl.parts import NoBonus, PowerRate
 from occupancy.estimators.losses import Bonus, LossEstimator, Skipping
 from occupancy.verifying.backups import BACKUPS, StateByState
 from occupancy.verifying.following import Case, Follower, has_parts, with_parts
@@ -34,10 +34,7 @@ class Mistake(NamedTuple):
 
 
 def _planted(case: Case, **parts: Any) -> Follower:
-    """Functions stand for a rate or an estimator."""
-    wrappers = {"rate": lambda at: LearningRate(at=at), "estimator": lambda estimate: LossEstimator(estimate=estimate)}
-    ready = {name: wrappers[name](part) if callable(part) else part for name, part in parts.items()}
-    return Follower(case, with_parts(case, **ready))
+    return Follower(case, with_parts(case, **parts))
 
 
 class _OtherBonus(Bonus):
@@ -203,7 +200,7 @@ class _ByPolicy(Follower):
             share = next(self.shares)
             return right.estimate(t, loss, share if everywhere else x, share)
 
-        super().__init__(case, with_parts(case, estimator=LossEstimator(estimate=estimate)))
+        super().__init__(case, with_parts(case, estimator=estimate))
 
     def update(self) -> None:
         visited = self.case.trace.states[self.index], self.case.trace.actions[self.index]

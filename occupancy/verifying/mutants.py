@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from occupancy.algorithms.ftrl.parts import NoBonus, PowerRate
-from occupancy.estimators.losses import ImportanceWeighted, LossEstimator, Skipping
+from occupancy.estimators.losses import ImportanceWeighted, Skipping
 from occupancy.jit import Table
 from occupancy.verifying.following import BREAKDOWNS, Case, Follower, has_parts, relative_errors, with_parts
 
@@ -47,8 +47,7 @@ def _variants(case: Case, learner: Any) -> Iterator[tuple[str, Any]]:
     if isinstance(rate, PowerRate) and rate.power:
         changes["the decay of the learning rate"] = {"rate": PowerRate(rate.scale)}
     if hasattr(learner, "confidence_set"):
-        by_x = LossEstimator(estimate=lambda t, loss, x, u: estimator.estimate(t, loss, x, x))
-        changes["the upper occupancy bound"] = {"estimator": by_x}
+        changes["the upper occupancy bound"] = {"estimator": lambda t, loss, x, u: estimator.estimate(t, loss, x, x)}
     for part, change in changes.items():
         with contextlib.suppress(ValueError):
             yield part, with_parts(case, **change)

@@ -85,19 +85,14 @@ class FTRL(FTRLLearner):
         self.known_model = polytope.mdp if polytope.is_known else None
         self._goal, is_full = polytope.goal, information == "full"
         shared_rate, pair_rates = _rates(rate)
-        parts = Parts(
-            shared_rate,
-            as_part(estimator or ImportanceWeighted(), LossEstimator, "estimate"),
-            as_part(bonus or NoBonus(), Bonus, "at"),
-            _centring(centring, hint),
-        )
+        estimator, bonus = as_part("estimator", estimator or ImportanceWeighted()), as_part("bonus", bonus or NoBonus())
+        self.parts = parts = Parts(shared_rate, estimator, bonus, _centring(centring, hint))
         if pair_rates is None:
             first_rate = real("the learning rate of episode 1", shared_rate.at(1), above=0)
             eta: Any = 1.0 if flag("mirror", mirror) else first_rate  # in mirror descent each loss brings its own
         else:
             first_rate, first = 1.0, pair_rates.first
             eta = numbers("rate", first if first.ndim else np.full(layout.shape, first), layout.shape)
-        self.parts = parts
         self._follow(core := ComposedCore(self._new_leader(polytope, regulariser, solver, eta), parts))
         core.uncertainty, core.is_mirror = uncertainty, flag("mirror", mirror)
         core.feedback, core.has_goal = Feedback(layout, delay, is_full), self._goal is not None
@@ -231,7 +226,7 @@ def _rates(rate: Any) -> tuple[LearningRate, PairRates | None]:
         return PowerRate(1.0), rate
     if not callable(rate):
         return (PowerRate(1.0), PairRates(rate)) if np.ndim(rate) else (PowerRate(rate), None)
-    shared = as_part(rate, LearningRate, "at")
+    shared = as_part("rate", rate)
     return (PowerRate(1.0), ScheduledRates(first, rate)) if np.ndim(first := rate(1)) else (shared, None)
 
 

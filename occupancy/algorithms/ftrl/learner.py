@@ -7,9 +7,9 @@ from numpy.typing import ArrayLike
 
 from occupancy.algorithms.episodic import EpisodicLearner
 from occupancy.algorithms.ftrl.core import FollowingCore, FTRLCore
-from occupancy.algorithms.ftrl.parts import Bonus, LearningRate, LossEstimator, Parts
+from occupancy.algorithms.ftrl.parts import Parts, as_part
 from occupancy.algorithms.state import Computed, State
-from occupancy.errors import SolverError, one_of, real
+from occupancy.errors import SolverError, real
 from occupancy.jit import Table
 from occupancy.mdp.layered import LayeredMDP, layered
 from occupancy.polytope.polytope import Polytope
@@ -86,15 +86,12 @@ class FTRLLearner(EpisodicLearner):
 
     def replace_parts(self, **parts: Any) -> None:
         """Before the first episode, put in another `rate`, `estimator` or `bonus`."""
-        core, kinds = self.core, {"rate": LearningRate, "estimator": LossEstimator, "bonus": Bonus}
+        core = self.core
         if self.parts is None or not isinstance(core, FTRLCore):
             raise ValueError(f"{self.label} is not made of parts")
         if self.episodes:
             raise ValueError("parts can be replaced only before the first episode")
-        for name, part in parts.items():
-            if not isinstance(part, kinds[one_of("part", name, tuple(kinds))]):
-                raise ValueError(f"{name} must be a {kinds[name].__name__}, not {part!r}")
-        replaced = self.parts._replace(**parts)
+        replaced = self.parts._replace(**{name: as_part(name, part) for name, part in parts.items()})
         if not getattr(core, "is_mirror", False):
             self._leader.add(np.zeros(self.layout.shape), real("the first rate", replaced.rate.at(1), above=0))
         self.__dict__["parts"] = replaced

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from occupancy.errors import real
+from occupancy.errors import one_of, real
 from occupancy.estimators.centring import Centring
 from occupancy.estimators.losses import Bonus, LossEstimator
 from occupancy.jit import Struct, kernel, virtual
@@ -45,8 +45,12 @@ class Parts(NamedTuple):
     centring: Centring
 
 
-def as_part(part: Any, base: type[Struct], method: str) -> Any:
-    """`part` if it is a `base`, or else a `base` whose `method` is the function `part`."""
+_KINDS = {"rate": (LearningRate, "at"), "estimator": (LossEstimator, "estimate"), "bonus": (Bonus, "at")}
+
+
+def as_part(name: str, part: Any) -> Any:
+    """A "rate", an "estimator" or a "bonus", from one or from a function that stands for its method."""
+    base, method = _KINDS[one_of("part", name, tuple(_KINDS))]
     if isinstance(part, base):
         return part
     if not callable(part) or isinstance(part, type):

@@ -59,9 +59,7 @@ def from_graph(
     if source == target:
         raise ValueError(f"the source and the target are both {source!r}")
     directed = graph.to_directed(as_view=True)
-    edges = [
-        (tail_node, head, _delay(tail_node, head, data, weight)) for tail_node, head, data in directed.edges(data=True)
-    ]
+    edges = [(node, head, _delay(node, head, data, weight)) for node, head, data in directed.edges(data=True)]
     hops = nx.shortest_path_length(directed, target=target)
     if source not in hops:
         raise ValueError(f"no path leads from {source!r} to {target!r}")
@@ -79,11 +77,8 @@ def from_graph(
     hops_after = np.full(heads.shape, np.inf)
     for node, options in ways.items():
         for action, (head, delay) in enumerate(options):
-            heads[index[node], action], delays[index[node], action], hops_after[index[node], action] = (
-                index[head],
-                delay,
-                hops[head],
-            )
+            pair = index[node], action
+            heads[pair], delays[pair], hops_after[pair] = index[head], delay, hops[head]
     # A node that is too far away at some step is never visited then, but still needs an action.
     allowed = np.maximum(np.arange(horizon)[::-1, None], hops_after.min(axis=1))
     available = (hops_after <= allowed[:, :, None]).reshape(-1, n_actions)
@@ -121,12 +116,8 @@ def to_graph(model: LayeredMDP | StationaryMDP | Environment) -> Any:
     for layer, table in enumerate(mdp.transitions if is_layered else [mdp.transitions]):
         entries = table.tocoo()
         states, actions = np.divmod(entries.row, layout.n_actions)
-        columns = (
-            states + layout.offsets[layer],
-            entries.col + layout.offsets[layer + is_layered],
-            actions,
-            entries.data,
-        )
+        first, following = layout.offsets[[layer, layer + is_layered]]
+        columns = (first + states, following + entries.col, actions, entries.data)
         rows = zip(*(column.tolist() for column in columns), strict=True)
         graph.add_edges_from((state, successor, action, {"probability": p}) for state, successor, action, p in rows)
     if isinstance(model, Environment):

@@ -94,9 +94,8 @@ def write_model(env: Environment, path: FilePath) -> None:
     listing, ids = env.listing(), env.ids
     state = listing.pair // env.mdp.n_actions
     if env.goal is not None:
-        listing = listing.where(
-            ~np.isin(state, np.intersect1d(env.goal, listing.successor[listing.successor != state]))
-        )
+        entered = np.intersect1d(env.goal, listing.successor[listing.successor != state])
+        listing = listing.where(~np.isin(state, entered))
     state, action = np.divmod(listing.pair, env.mdp.n_actions)
     states = np.array([f"'{each}" if COMMENT.match(str(each)) else each for each in ids.states.tolist()], object)
     names = (states[state], ids.actions[action], states[listing.successor])

@@ -115,13 +115,8 @@ def from_quantecon(
     if Q is None:
         if not all(hasattr(R, name) for name in ("R", "Q", "beta")):
             raise ValueError(f"expected a DiscreteDP, or both R and Q, not {type(R).__name__} alone")
-        R, Q, s_indices, a_indices, discount = (
-            R.R,
-            R.Q,
-            R.s_indices,
-            R.a_indices,
-            R.beta if discount is None else discount,
-        )
+        discount = R.beta if discount is None else discount
+        R, Q, s_indices, a_indices = R.R, R.Q, R.s_indices, R.a_indices
     rewards, moves = as_array("R", R), as_array("Q", Q)
     if s_indices is not None or a_indices is not None:
         rewards, moves = _from_pairs(rewards, moves, s_indices, a_indices)
@@ -138,10 +133,8 @@ def _from_pairs(rewards: Any, moves: Any, s_indices: Any, a_indices: Any) -> tup
     n_pairs, n_states = moves.shape
     states, actions = numbers("s_indices", s_indices, (n_pairs,)), numbers("a_indices", a_indices, (n_pairs,))
     valid = (states >= 0) & (states < n_states) & (actions >= 0) & (states % 1 == 0) & (actions % 1 == 0)
-    if not valid.all():
-        raise ValueError(
-            f"pair {valid.argmin()} has state {states[valid.argmin()]:g} and action {actions[valid.argmin()]:g}"
-        )
+    for pair in np.flatnonzero(~valid)[:1]:
+        raise ValueError(f"pair {pair} has state {states[pair]:g} and action {actions[pair]:g}")
     n_actions = int(actions.max()) + 1
     check_size(n_states, n_actions)
     rows = (states * n_actions + actions).astype(np.int64)

@@ -34,13 +34,10 @@ def read_table(path: FilePath) -> tuple[Listing, Ids]:
             header = find_header(file)
             states, actions, numerals = Labels("state"), Labels("action"), _Numerals(header.delimiter)
             readers: list[Any] = [states.codes, actions.codes, states.codes, numerals.values, numerals.values]
-            parts = [
-                [
-                    lines,
-                    *(read(cells[at], lines, header.names[at]) for read, at in zip(readers, header.order, strict=True)),
-                ]
-                for lines, cells in _batches(file, header)
-            ]
+            parts = []
+            for lines, cells in _batches(file, header):
+                columns = zip(readers, header.order, strict=True)
+                parts.append([lines, *(read(cells[at], lines, header.names[at]) for read, at in columns)])
     except UnicodeDecodeError:
         raise ValueError('it is not UTF-8 text; save it as "CSV UTF-8"') from None
     if not parts:

@@ -44,7 +44,7 @@ class Border:
         if not len(directions):
             return directions[:, :0]
         changes = directions[:, : len(linear.matrix.flow)]
-        effects = (changes * linear.matrix.flow / self.totals[which, None]) @ linear.forces(changes).T
+        effects = (changes * linear.matrix.flow / self.totals[which, None]) @ linear.cost_changes(changes).T
         effects /= self.units[which, None]
         effects.flat[:: len(effects) + 1] += _RELATIVE_RIDGE * np.abs(effects.diagonal()) + _RIDGE
         return effects

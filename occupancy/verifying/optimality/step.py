@@ -136,7 +136,7 @@ class Linearisation:
             reduced = np.hstack([reduced, gaps + np.zeros((len(reduced), len(self.matrix.flow) - self.n_pairs))])
         return self.system.changes(reduced)
 
-    def forces(self, changes: Table) -> Table:
+    def cost_changes(self, changes: Table) -> Table:
         """The fall in each row's cost that changes its flow by this much."""
         inverse = self.matrix.inverse_curvature
         return np.divide(coupled(self.block, changes.copy()), inverse, np.zeros(changes.shape), where=inverse != 0)
@@ -180,7 +180,7 @@ class Linearisation:
 
     def dual_curvature(self, step: Step) -> tuple[Vector, Any]:
         """Along a step, for each pair: through its x, and through its row."""
-        terms, n_pairs = self.matrix.flow * step.induced * self.forces(step.induced[None])[0], self.n_pairs
+        terms, n_pairs = self.matrix.flow * step.induced * self.cost_changes(step.induced[None])[0], self.n_pairs
         return terms[:n_pairs], np.bincount(self.owners[n_pairs : len(terms)], terms[n_pairs:], n_pairs)
 
     def _change_border(self, changes: Vector, is_idle: Flags) -> None:

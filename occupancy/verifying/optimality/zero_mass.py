@@ -13,7 +13,7 @@ from occupancy.verifying.optimality.residuals import add_scaled
 from occupancy.verifying.optimality.rows import respond_all
 from occupancy.verifying.optimality.sweeps import best_policies, fit_to_heaviest, sweep
 
-# A closed class that is dear has no finite value, so values above all others are discounted by this much.
+# A closed class that is costly has no finite value, so values above all others are discounted by this much.
 _LEAK = 1e-12
 # Policy iteration ends when each Bellman error is below these shares of the temperature and of the margin.
 _MOST_POLICIES, _OF_TEMPERATURE, _OF_MARGIN = 300, 1e-13, 1e-6
@@ -67,8 +67,8 @@ def _iterate_policies(point: Point, heads: Indices, afresh: bool = False) -> Non
     exits = point.zero_pairs[heads[point.zero_pairs // n_actions] >= 0]
     owners[light], free = light, np.union1d(np.append(point.empty_states, light), heads[exits // n_actions])
     unknown = np.where(np.isin(owners, free), np.searchsorted(free, owners), len(free))  # the last stands for none
-    of_exits, dearest = (local.bend + local.temperatures).ravel()[exits], point.gradient[0, point.zero_pairs].max()
-    top = rows.values[0].max(where=point.has_mass, initial=0) + size * max(dearest, 0)
+    of_exits, costliest = (local.bend + local.temperatures).ravel()[exits], point.gradient[0, point.zero_pairs].max()
+    top = rows.values[0].max(where=point.has_mass, initial=0) + size * max(costliest, 0)
     if afresh:
         rows.values[0, point.empty_states] = top
     sources, targets = unknown[rows.state[point.pair]], unknown[point.successor]

@@ -1,10 +1,12 @@
-"""The FTRL learners' settings and states, from format version 1 to 2."""
+"""Learners' settings and states, from format version 1 to 2."""
 
+import itertools
 from typing import Any
 
 import numpy as np
 
 from occupancy.algorithms.learner import checked_range
+from occupancy.mdp.inputs import as_array
 from occupancy.mdp.layered import LayeredMDP
 from occupancy.mdp.layout import Layout
 from occupancy.storage.arrays import shaped
@@ -16,6 +18,7 @@ _SOLVERS_OWN = (
     *("factor_is_usable", "factor_age", "factor_steps", "factor_total", "recent_steps"),
 )
 _DERIVED = ("is_prepared", "policy", "centre")
+_MODEL_BASED = ("UCRL2", "EpisodicUCRL2", "PSRL", "EpisodicPSRL")
 
 
 def upgrade_settings(name: str, settings: dict[str, Any]) -> dict[str, Any]:
@@ -23,7 +26,8 @@ def upgrade_settings(name: str, settings: dict[str, Any]) -> dict[str, Any]:
     if name in ("HTFTRLOM", "HTFTRLUOB"):
         fixed = {"origin": 0.0, "share_layers": False} | ({"sparse_counts": False} if name == "HTFTRLUOB" else {})
         return {"alpha": 1.5, "sigma": 1.0} | fixed | settings
-    return _with_old_centring(name, {"adaptive": False} | settings if name in ("OREPS", "UOBREPS") else settings)
+    could_adapt = name in ("OREPS", "UOBREPS", "QLearning", *_MODEL_BASED)
+    return _with_old_centring(name, {"adaptive": False} | settings if could_adapt else settings)
 
 
 def _with_old_centring(name: str, settings: dict[str, Any]) -> dict[str, Any]:
@@ -39,6 +43,8 @@ def _with_old_centring(name: str, settings: dict[str, Any]) -> dict[str, Any]:
 
 def upgrade_state(name: str, state: Fields, model: Any) -> dict[str, Any]:
     """Tables had rows only for the states that a known model can reach, and the solver's state was spelled out."""
+    if name in _MODEL_BASED:
+        return _with_sparse_counts(state)
     if name not in ("FTRL", "HTFTRLOM", "HTFTRLUOB", "OREPS", "TsallisINF", "UOBREPS"):
         return state
     known = decode_model(Fields("model", model))
@@ -56,6 +62,19 @@ def upgrade_state(name: str, state: Fields, model: Any) -> dict[str, Any]:
     moved = {field: whole(field) for field in ("centring_visits", "running_mean")}
     kept = {field: value for field, value in state.items() if field not in (*_SOLVERS_OWN, *_DERIVED, *leader, "x")}
     return kept | moved | {"leader": leader, "replaced_iterate": state["x"]}
+
+
+def _with_sparse_counts(state: Fields) -> dict[str, Any]:
+    """The dense tables counts_0, counts_1, ... become lines of (row, successor, count)."""
+    upgraded, lines, first_row = dict(state), [np.zeros((0, 3))], 0
+    for key in itertools.takewhile(state.__contains__, map("counts_{}".format, itertools.count())):
+        table = as_array(key, upgraded.pop(key))
+        if table.ndim != 2:
+            raise ValueError(f"{key} has shape {table.shape}, but needs a row for each pair")
+        rows, successors = table.nonzero()
+        lines.append(np.column_stack((first_row + rows, successors, table[rows, successors])))
+        first_row += len(table)
+    return upgraded | {"transitions": np.concatenate(lines)}
 
 
 def _reps_on_a_leader(state: Fields, layout: Layout) -> dict[str, Any]:
