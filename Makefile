@@ -12,7 +12,9 @@ demo: .venv/base
 	@mkdir -p demo
 	$(BIN)/occupancy run riverswim --horizon 20 --episodes 100000 --plot demo/regret.png --csv demo/regret.csv
 
+# Many tests start a process, which should find the package's bytecode even where Python is told to write none.
 test: .venv/test
+	$(BIN)/python -m compileall -q occupancy
 	$(BIN)/python $(PYTEST)
 
 test-torch: .venv/test

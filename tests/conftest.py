@@ -1,4 +1,5 @@
 import functools
+import gc
 import os
 from pathlib import Path
 
@@ -11,6 +12,12 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=40, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """Numba's compiler makes many objects, and the collector would go over all the libraries' each time."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 def pytest_configure(config):

@@ -36,7 +36,8 @@ def test_honest_traces_pass(name):
 def test_an_honest_conic_solver_is_not_blamed_for_drift(build):
     trace = oc.run(build(solver="cvxpy"), ENV, 150, record="iterates").trace
     assert oc.verify(trace, tol=2e-3)
-    assert (oc.verify(trace).episode, oc.verify(trace).causes) == (1, ())
+    verdict = oc.verify(trace)
+    assert (verdict.episode, verdict.causes) == (1, ())
 
 
 def per_state_backup(problem):
@@ -187,8 +188,9 @@ def test_no_cause_is_named_without_one():
     trace = planted_bugs.logged_run("none", 0, 40, (3, 3, 3))
     assert (oc.verify(trace).ok, oc.verify(trace).causes) == (True, ())
     trace.iterates[20] = trace.iterates[19]
-    assert (oc.verify(trace).episode, oc.verify(trace).causes) == (21, ())
-    assert "none of the usual mistakes" in str(oc.verify(trace))
+    verdict = oc.verify(trace)
+    assert (verdict.episode, verdict.causes) == (21, ())
+    assert "none of the usual mistakes" in str(verdict)
 
 
 @pytest.mark.parametrize(

@@ -83,7 +83,8 @@ class Variant:
             polytope = polytope.subject_to(costs, np.tensordot(costs, uniform, 2))
         elif kind != "layered":
             chain = random_chain(rng, self.horizon * self.width, self.actions, self.width, 0.05 * (kind == "goal"))
-            polytope = Polytope(chain, **{"discounted": {"discount": 0.95}, "goal": {"goal": [0]}}.get(kind, {}))
+            discount, goal = 0.95 if kind == "discounted" else None, [0] if kind == "goal" else None
+            polytope = Polytope(chain, discount=discount, goal=goal)
             loss = rng.random(polytope.shape)
         return Problem(polytope, loss, regulariser, rng.uniform(0.3, 1, loss.shape) if self.name == "rates" else 1.0)
 

@@ -77,9 +77,7 @@ class Reference:
             words[word] = value._address
         else:
             is_array = isinstance(value, np.ndarray)
-            if not (
-                is_array and value.dtype == self.dtype and value.ndim == self.size - 1 and value.flags.c_contiguous
-            ):
+            if not is_array or value.dtype != self.dtype or value.ndim != self.size - 1 or not value.flags.c_contiguous:
                 found = f"one of {value.dtype} with shape {value.shape}" if is_array else type(value).__name__
                 raise self._mistyped(struct, f"a C-contiguous {self.kind.ndim}-D array of {self.dtype}", found)
             if self.copies_read_only and not value.flags.writeable and not hasattr(struct, "seal"):

@@ -52,8 +52,7 @@ class Kernel:
         self.name = function.__name__
         # A user's kernel is never cached, as we cannot tell when it is stale. The stamp is taken at import,
         # so that it describes the source that this process loaded.
-        is_cached = is_ours(function) and not options.get("forceinline")
-        self.stamp = source_digest(function.__module__) if is_cached else b""
+        self.stamp = source_digest(function.__module__) if is_ours(function) else b""
 
     @functools.cached_property
     def dispatcher(self) -> Any:
@@ -62,7 +61,7 @@ class Kernel:
             replace_private(dispatcher, "_cache", disk_cache(self.function, self.stamp))
         dispatcher.compile(declared_signature(self.function, self.owner))
         dispatcher.disable_compile()
-        if dispatcher.stats.cache_misses and is_ours(self.function):
+        if dispatcher.stats.cache_misses and self.stamp:
             _announce_compiling()
         return dispatcher
 

@@ -131,6 +131,4 @@ def _unbox(kind: StructType, instance: Any, boxing: Any) -> Any:
     address = boxing.pyapi.object_getattr(instance, _interned(boxing, "_address"))
     pointer = boxing.builder.bitcast(boxing.pyapi.long_as_voidptr(address), _WORD.as_pointer())
     boxing.pyapi.decref(address)
-    return NativeValue(
-        pointer, is_error=cgutils.is_null(boxing.builder, pointer)
-    )  # as for a class, which has no address
+    return NativeValue(pointer, is_error=cgutils.is_null(boxing.builder, pointer))  # a class has no address

@@ -9,7 +9,6 @@ from numba.extending import intrinsic
 
 from occupancy.jit.lanes import LANES, Lanes, call_llvm, shuffle
 
-TILE = LANES * LANES
 _ROW = Lanes._numba_type_
 _TILE = types.UniTuple(_ROW, LANES)
 
@@ -37,7 +36,7 @@ def _rows(context: Any, builder: Any, declared: Any, values: Any, step: int, kin
 
 @intrinsic
 def load_tile(typing: Any, array: Any, start: Any) -> Any:
-    """array[start : start + TILE]"""
+    """array[start : start + LANES ** 2]"""
 
     def emit(context: Any, builder: Any, declared: Any, values: Any) -> Any:
         places = _rows(context, builder, declared, values, LANES, context.get_value_type(_ROW))
@@ -48,7 +47,7 @@ def load_tile(typing: Any, array: Any, start: Any) -> Any:
 
 @intrinsic
 def store_tile(typing: Any, array: Any, start: Any, tile: Any) -> Any:
-    """array[start : start + TILE] = tile"""
+    """array[start : start + LANES ** 2] = tile"""
 
     def emit(context: Any, builder: Any, declared: Any, values: Any) -> None:
         for row, place in enumerate(_rows(context, builder, declared, values, LANES, context.get_value_type(_ROW))):

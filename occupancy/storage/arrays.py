@@ -35,4 +35,5 @@ def indices(name: str, values: Any, shape: tuple[int, ...], fields: Fields | Non
     array = shaped(name, values, shape)
     if not (np.abs(array) < 2**62).all() or (array % 1).any():
         raise ValueError(f"{name} must hold whole numbers")
-    return array.astype(np.int64) - whole("index_base", (fields or {}).get("index_base", 0), least=0, most=1)
+    base = 0 if fields is None else whole("index_base", fields.get("index_base", 0), least=0, most=1)
+    return array.astype(np.int64) - base

@@ -11,7 +11,7 @@ from occupancy.algorithms.state import read_state, write_state
 from occupancy.algorithms.users_state import offers_state, read_own, write_own
 from occupancy.errors import whole
 from occupancy.storage.documents import Fields
-from occupancy.storage.learners import decode_learner, encode_learner, is_built_in
+from occupancy.storage.learners import encode_learner, is_built_in, learner_builder
 from occupancy.storage.records import AccountsRecord, Described, Record, checked
 
 CHECKPOINT_FIELDS = ("model", "learner", "state", "accounts", "result")
@@ -89,7 +89,7 @@ def decode_checkpoint(fields: Fields, given: dict[str, Any]) -> Any:
     """The inverse of `encode_checkpoint`. A user's learner is not built, but `given` as "learner"."""
     described = checked("learner", fields["learner"], Described)
     if described.type != "custom":
-        return restore_checkpoint(decode_learner(fields, given), fields)
+        return restore_checkpoint(learner_builder(fields, given)(), fields)
     if given.keys() != {"learner"}:
         raise ValueError(
             f"the learner was your own {described.name}, and files hold no code; pass a new one, alone, as learner="

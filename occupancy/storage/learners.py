@@ -1,7 +1,9 @@
 """A learner's class and settings as the fields of a document, and back."""
 
+import functools
 import inspect
 import re
+from collections.abc import Callable
 from typing import Any
 
 from occupancy.algorithms.registry import LEARNER_CLASSES, shape_arguments
@@ -26,7 +28,7 @@ def learner_type(spelling: Any) -> Any:
 
 
 def encode_learner(learner: Any) -> dict[str, Any]:
-    """The fields "model" and "learner", from which `decode_learner` builds it anew."""
+    """The fields "model" and "learner", from which `learner_builder` builds it anew."""
     settings = {name: encode_setting(value) for name, value in learner.settings.items()}
     polytope = learner.polytope if getattr(learner, "has_fixed_polytope", False) else None
     model = encode_model(learner.layout) if polytope is None else encode_polytope(polytope)
@@ -34,8 +36,8 @@ def encode_learner(learner: Any) -> dict[str, Any]:
     return {"model": model, "learner": {"type": kind, "settings": settings}}
 
 
-def decode_learner(fields: Fields, given: dict[str, Any]) -> Any:
-    """A new learner as the fields describe it. Settings that are `given` take the place of theirs."""
+def learner_builder(fields: Fields, given: dict[str, Any]) -> Callable[..., Any]:
+    """What builds the learner that the fields describe. Settings that are `given` take the place of theirs."""
     described = checked("learner", fields["learner"], Described)
     if described.type == "custom":
         raise ValueError("the learner was your own, so there is no reference to build")
@@ -50,4 +52,4 @@ def decode_learner(fields: Fields, given: dict[str, Any]) -> Any:
     layout = model if isinstance(model, Layout) else model.layout
     known = {"mdp": model} | shape_arguments(layout)
     wanted = {name: known[name] for name in inspect.signature(kind).parameters if name in known}
-    return call(kind.__name__, kind, **wanted | settings)
+    return functools.partial(call, kind.__name__, kind, **wanted | settings)

@@ -1,6 +1,7 @@
 """Logs of trajectories."""
 
 import copy
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from occupancy.mdp.inputs import as_array
 from occupancy.mdp.layout import Layout
 from occupancy.storage.arrays import indices, shaped
 from occupancy.storage.documents import Fields
-from occupancy.storage.learners import decode_learner, encode_learner
+from occupancy.storage.learners import encode_learner, learner_builder
 
 _LOGS = ("start", "states", "actions", "losses", "iterates", "policies")
 TRACE_FIELDS = ("model", "learner", *_LOGS, "index_base", "earlier_rule")
@@ -86,7 +87,7 @@ def _tables(name: str, values: Any, count: int, layout: Layout, copies: bool | N
 
 def decode_trace(fields: Fields, given: dict[str, Any]) -> Trace:
     """The inverse of `Trace.fields`."""
-    learner = reference_learner(fields, given)
+    learner = reference_builder(fields, given)()
     shape = (-1, learner.layout.horizon)
     states, actions = (indices(name, fields[name], shape, fields) for name in ("states", "actions"))
     logged = (fields.get("iterates"), fields.get("policies"), fields.get("start", 0))
@@ -95,8 +96,8 @@ def decode_trace(fields: Fields, given: dict[str, Any]) -> Trace:
     return trace
 
 
-def reference_learner(fields: Fields, given: dict[str, Any]) -> Any:
-    """The described learner, on our exact solvers whichever the log's author used."""
+def reference_builder(fields: Fields, given: dict[str, Any]) -> Callable[..., Any]:
+    """What builds the described learner, on our exact solvers whichever the log's author used."""
     stored = Fields("settings", Fields("learner", fields["learner"]).get("settings", {}))
     exact = {name: solver for name, solver in (("solver", "newton"), ("bound_solver", "dp")) if name in stored}
-    return decode_learner(fields, exact | given)
+    return learner_builder(fields, exact | given)

@@ -8,7 +8,7 @@ import numpy as np
 from occupancy.algorithms.continuing import ContinuingLearner
 from occupancy.errors import flag, real
 from occupancy.storage.documents import Fields
-from occupancy.storage.trace import Trace, reference_learner
+from occupancy.storage.trace import Trace, reference_builder
 from occupancy.verifying.causes import Cause, likely_causes, needed_tolerances, rounded_up
 from occupancy.verifying.following import BREAKDOWNS, Case, Follower, relative_errors
 from occupancy.verifying.mutants import ANY_UPDATE, APART, LOSSES, Mutants, other_settings
@@ -64,10 +64,7 @@ def verify(trace: Trace, tol: float = 1e-6, atol: float = 0.0, *, diagnose: bool
     if trace.start:
         raise ValueError(f"the trace begins after {trace.start} rounds, so it cannot be replayed from the first")
     tol, atol, diagnose = real("tol", tol, least=0), real("atol", atol, least=0), flag("diagnose", diagnose)
-
-    def build(**changes: Any) -> Any:
-        return reference_learner(Fields("trace", trace.description), settings | changes)
-
+    build = reference_builder(Fields("trace", trace.description), settings)
     learner = build()
     if trace.earlier_rule:
         message = (

@@ -1,5 +1,6 @@
 """Pairs and states to which a claim gives no mass: their values, and whether the optimum agrees."""
 
+import operator
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,8 @@ from occupancy.verifying.optimality.sweeps import best_policies, fit_to_heaviest
 _LEAK = 1e-12
 # Policy iteration ends when each Bellman error is below these shares of the temperature and of the margin.
 _MOST_POLICIES, _OF_TEMPERATURE, _OF_MARGIN = 300, 1e-13, 1e-6
+# Up to this size a factor takes milliseconds, however it fills in.
+_FEW_STATES = 500
 
 
 def fit_in_turn(point: Point, states: Indices, responsive: Any = False, margins: Vector | None = None) -> None:
@@ -98,10 +101,13 @@ def _iterate_policies(point: Point, heads: Indices, afresh: bool = False) -> Non
 def _solve(matrix: sparse.csr_array, source: Vector) -> Vector:
     from scipy.sparse.linalg import splu  # slow to import
 
-    if fills_in(matrix) and (found := iterate(matrix.dot, source)) is not None:
+    is_large = len(source) > _FEW_STATES
+    if is_large and fills_in(matrix) and (found := iterate(matrix.dot, source)) is not None:
         return found
     try:
-        return in_thread(splu, matrix.T.tocsc(), diag_pivot_thresh=0).solve(source, "T")
+        return (in_thread if is_large else operator.call)(splu, matrix.T.tocsc(), diag_pivot_thresh=0).solve(
+            source, "T"
+        )
     except RuntimeError:
         raise Undecided from None
 
