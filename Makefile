@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := -m pip install --quiet --disable-pip-version-check
+# Python compiles a module when it is first imported, and most never are. Many tests start a process, so keep the result.
+INSTALL := -m pip install --quiet --disable-pip-version-check --no-compile
+unexport PYTHONDONTWRITEBYTECODE
 # Each of pytest's workers has a core, so the libraries need no threads of their own.
 PYTEST := -m pytest -q -n auto --dist worksteal
 export OMP_NUM_THREADS := 1
@@ -12,9 +14,8 @@ demo: .venv/base
 	@mkdir -p demo
 	$(BIN)/occupancy run riverswim --horizon 20 --episodes 100000 --plot demo/regret.png --csv demo/regret.csv
 
-# Many tests start a process, which should find the package's bytecode even where Python is told to write none.
 test: .venv/test
-	$(BIN)/python -m compileall -q occupancy
+	$(BIN)/python tests/compile_kernels.py
 	$(BIN)/python $(PYTEST)
 
 test-torch: .venv/test

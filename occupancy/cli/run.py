@@ -114,7 +114,7 @@ def run_command(
     if bounds:
         _print_bounds(environment, settings.get("alpha", alpha), rounds, settings.get("sigma"))
     if csv is not None:
-        columns = {name: curve.tolist() for name, curve in ({result.unit: result.times} | result.curves).items()}
+        columns = {name: curve.tolist() for name, curve in ({result.unit: result.times} | result.curves()).items()}
         about = {"learner": result.label, "preset": result.preset, "seed": seed, "comparator": result.comparator}
         write_csv(csv, [dict(zip(columns, row, strict=True)) | about for row in zip(*columns.values(), strict=True)])
     if plot is not None:

@@ -53,7 +53,8 @@ def plot_regret(
     your own axes to draw in, one or a pair; otherwise the figure has `size` in inches. Each of `slopes` adds a
     line that grows as that power of time. Under budgets a last panel shows their cumulative `violation`, unless
     that is False; in your own axes it needs True, and one more of them. `legend` is "below", "above",
-    "right", "inside", a place such as "upper left", or False for none.
+    "right", "inside", a place such as "upper left", or False for none. The default `scale` is "both" from a width of
+    5 inches, and else "linear".
     """
     import matplotlib
 

@@ -32,7 +32,6 @@ class Result:
     violation: Vector | None = None
     comparator: str = "static"
 
-    @property
     def curves(self) -> dict[str, Vector]:
         """`regret`, `uniform_regret` and, under budgets, `violation`, by name."""
         curves = {"regret": self.regret, "uniform_regret": self.uniform_regret}

@@ -100,7 +100,7 @@ def _joined(earlier: Result | None, later: Result, times: Any) -> Result:
     """Both as one. The end of the earlier is kept only if it is among `times`, so that no trace of the clock stays."""
     if earlier is None:
         return later
-    names = ("times", *later.curves)
+    names = ("times", *later.curves())
     kept = np.isin(earlier.times, times)
     curves: dict[str, Any] = {name: np.append(getattr(earlier, name)[kept], getattr(later, name)) for name in names}
     return dataclasses.replace(later, start=earlier.start, seconds=earlier.seconds + later.seconds, **curves)

@@ -39,7 +39,7 @@ def table(results: Mapping[str, Mapping[str, list[Result]]], format: str, averag
         first = runs[0]
         lengths[environment] = f"{first.times[-1]:,} {first.unit}s"
         titles = {"regret": f"{first.comparator} regret", "violation": "violation"}
-        titles = {name: title for name, title in titles.items() if name in first.curves}
+        titles = {name: title for name, title in titles.items() if name in first.curves()}
         finals = {name: {key: [getattr(run, name)[-1] for run in learners[key]] for key in learners} for name in titles}
         columns += [_Column(environment, title, finals[name]) for name, title in titles.items()]
         for learner, seeds in learners.items():

@@ -34,11 +34,12 @@ _SQUARE_IS_ROUNDING = 1e-8
 class Certificate:
     """What `certify` found. `ok` says that `infeasibility` and `relative_error` are both within `tol`.
 
-    `infeasibility` is the largest violation of a constraint. `gap` bounds how far the objective of x can be above
-    the optimum, and in a known layered model that of x's policy too. `relative_error` is the largest relative error
-    of an entry, found at `layer`, `state` (numbered overall) and `action`. The action is None if it is the state's
-    flow that is off. If rounding a budget or a set's bounds in the last bit moves entries by enough to matter,
-    `rounding` is the largest such movement, and each entry's error is given less 100 times its own.
+    `infeasibility` is the largest violation of a constraint, relative for a budget and for a flow above 1. `gap` bounds
+    how far the objective of x can be above the optimum, and in a known layered model that of x's policy too. It is inf
+    if x is too far off to lead to the optimum. `relative_error` is the largest relative error of an entry, found at
+    `layer`, `state` (numbered overall) and `action`. The action is None if it is the state's flow that is off. If
+    rounding a budget or a set's bounds in the last bit moves entries by enough to matter, `rounding` is the largest
+    such movement, and each entry's error is given less 100 times its own.
     """
 
     ok: bool
@@ -69,6 +70,8 @@ def certify(problem: Problem, x: Any, tol: float = 1e-6) -> Certificate:
 
     Any array of the right shape gets a verdict, negative or NaN entries included. Entries below 1e-300 may be 0.
     `OnTransitions` over a confidence set needs a `Solution`, for its q. A solution's multipliers are not used.
+    A q that is given must balance x and lie in the set. Ctrl-C ends the call at once, though a sparse factorisation
+    then finishes in the background.
     """
     if not isinstance(problem, Problem):
         raise ValueError(f"expected a Problem, not {type(problem).__name__}")

@@ -27,6 +27,11 @@ class Verdict:
     `episode`, counted from 1, and the entry locate the first disagreement, and `causes` are the usual mistakes that
     explain it, the likeliest first. `error` is its size, or else the largest seen, relative to the expected value.
     `untested` are the parts of the algorithm that the log never exercised. `learner` has replayed the log up to there.
+
+    A cause has a `name`, a fitted `value`, the `episodes` that it explains, and the `tol` and `atol` at which it does.
+    The names are "rate constant", "rate exponent", "time off by one", "no skipping", "clipping", "threshold", "sigma",
+    "bonus missing", "bonus sign", "bonus at visited pairs", "bonus constant", "policy for occupancy", "x for u",
+    "no importance weight", "rewards for losses", "state-by-state backup", "epochs" and "regulariser missing".
     """
 
     status: str

@@ -42,7 +42,7 @@ class HTFTRLOM(HeavyTailedLearner):
     `share_layers` it pools the layers of an unrolled model while their losses agree.
 
     With `sigma` it follows the fixed schedule, for losses with E|loss - origin| ** alpha <= sigma ** alpha.
-    `preset="paper"` is Algorithm 1 with Eqs. (16) and (17), and barely learns.
+    `alpha` is then 1.5 by default. `preset="paper"` is Algorithm 1 with Eqs. (16) and (17), and barely learns.
 
     `C` scales the threshold for large losses and `beta` the learning rate. `centring` estimates each loss relative
     to the pair's running mean, and `margin` scales the optimism about that mean. None takes the preset's value.

@@ -77,6 +77,9 @@ class HTFTRLUOB(HeavyTailedLearner):
     `bound_solver` computes u, as in `upper_occupancy`. Known `costs` and `budgets` are as in `Polytope.subject_to`;
     it keeps them only as well as it knows the model.
 
+    `episodes` is 100,000 unless given. Under the adaptive rule, a given `D` multiplies each row's width, and
+    `keep_loss=False` forgets the losses whenever the episodes double.
+
     The rest is as in `HTFTRLOM`; `preset="paper"` is Algorithm 2.
     """
 
