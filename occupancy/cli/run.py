@@ -21,7 +21,7 @@ from occupancy.running import theory
 from occupancy.running.named_environments import build_environment
 from occupancy.running.named_learners import build_learner
 from occupancy.running.run import run
-from occupancy.storage.result import Result
+from occupancy.storage.result import Result, curves_of
 
 
 @click.command(
@@ -114,7 +114,7 @@ def run_command(
     if bounds:
         _print_bounds(environment, settings.get("alpha", alpha), rounds, settings.get("sigma"))
     if csv is not None:
-        columns = {name: curve.tolist() for name, curve in ({result.unit: result.times} | result.curves()).items()}
+        columns = {name: curve.tolist() for name, curve in ({result.unit: result.times} | curves_of(result)).items()}
         about = {"learner": result.label, "preset": result.preset, "seed": seed, "comparator": result.comparator}
         write_csv(csv, [dict(zip(columns, row, strict=True)) | about for row in zip(*columns.values(), strict=True)])
     if plot is not None:

@@ -32,11 +32,6 @@ class Result:
     violation: Vector | None = None
     comparator: str = "static"
 
-    def curves(self) -> dict[str, Vector]:
-        """`regret`, `uniform_regret` and, under budgets, `violation`, by name."""
-        curves = {"regret": self.regret, "uniform_regret": self.uniform_regret}
-        return curves if self.violation is None else curves | {"violation": self.violation}
-
     @property
     def speed(self) -> float:
         """Episodes or steps per second."""
@@ -48,3 +43,9 @@ class Result:
             f"<{self.label}: {regret} {self.regret[-1]:.6g} after {self.times[-1]:,} {self.unit}s, "
             f"uniform policy {self.uniform_regret[-1]:.6g}>"
         )
+
+
+def curves_of(result: Result) -> dict[str, Vector]:
+    """`regret`, `uniform_regret` and, under budgets, `violation`, by name."""
+    names = ("regret", "uniform_regret") + ("violation",) * (result.violation is not None)
+    return {name: getattr(result, name) for name in names}

@@ -10,7 +10,7 @@ from occupancy.errors import one_of
 from occupancy.files import FilePath
 from occupancy.plots.regret import plot_regret
 from occupancy.plots.style import FORMATS
-from occupancy.storage.result import Result
+from occupancy.storage.result import Result, curves_of
 from occupancy.sweeps.tables import table
 
 
@@ -29,7 +29,7 @@ class SweepResult:
         for environment, learners in self.results.items():
             for learner, run in ((learner, run) for learner, runs in learners.items() for run in runs):
                 about = {name: getattr(run, name) for name in ("preset", "seed", "unit", "comparator")}
-                curves = {"time": run.times} | run.curves()
+                curves = {"time": run.times} | curves_of(run)
                 frames.append(pd.DataFrame({"environment": environment, "learner": learner} | about | curves))
         return pd.concat(frames, ignore_index=True)
 
@@ -72,7 +72,7 @@ def collect(
             outcome.results.setdefault(entry["environment"], {}).setdefault(entry["learner"], []).append(result)
             record |= {"status": "done", "preset": result.preset, "unit": result.unit, "rounds": int(result.times[-1])}
             record |= {"comparator": result.comparator}
-            record |= {name: float(curve[-1]) for name, curve in result.curves().items()}
+            record |= {name: float(curve[-1]) for name, curve in curves_of(result).items()}
             for prefix, stored in (("environment", "environment"), ("learner", "entry")):
                 settings = result.settings[stored].items()
                 record |= {

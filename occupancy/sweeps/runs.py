@@ -13,7 +13,7 @@ from occupancy.running.report import usual_times
 from occupancy.running.run import run
 from occupancy.storage.checkpoints import can_checkpoint, encode_checkpoint, restore_checkpoint
 from occupancy.storage.documents import Fields
-from occupancy.storage.result import Result
+from occupancy.storage.result import Result, curves_of
 from occupancy.storage.save_load import decode_result, encode_result
 from occupancy.sweeps.description import Cell
 from occupancy.sweeps.reads import REWRITTEN
@@ -100,7 +100,7 @@ def _joined(earlier: Result | None, later: Result, times: Any) -> Result:
     """Both as one. The end of the earlier is kept only if it is among `times`, so that no trace of the clock stays."""
     if earlier is None:
         return later
-    names = ("times", *later.curves())
+    names = ("times", *curves_of(later))
     kept = np.isin(earlier.times, times)
     curves: dict[str, Any] = {name: np.append(getattr(earlier, name)[kept], getattr(later, name)) for name in names}
     return dataclasses.replace(later, start=earlier.start, seconds=earlier.seconds + later.seconds, **curves)

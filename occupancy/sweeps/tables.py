@@ -10,7 +10,7 @@ import numpy as np
 from occupancy.errors import one_of
 from occupancy.files import csv_text
 from occupancy.plots.regret import AVERAGES
-from occupancy.storage.result import Result
+from occupancy.storage.result import Result, curves_of
 
 FORMATS = ("markdown", "latex", "csv")
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
@@ -39,7 +39,7 @@ def table(results: Mapping[str, Mapping[str, list[Result]]], format: str, averag
         first = runs[0]
         lengths[environment] = f"{first.times[-1]:,} {first.unit}s"
         titles = {"regret": f"{first.comparator} regret", "violation": "violation"}
-        titles = {name: title for name, title in titles.items() if name in first.curves()}
+        titles = {name: title for name, title in titles.items() if name in curves_of(first)}
         finals = {name: {key: [getattr(run, name)[-1] for run in learners[key]] for key in learners} for name in titles}
         columns += [_Column(environment, title, finals[name]) for name, title in titles.items()]
         for learner, seeds in learners.items():

@@ -104,12 +104,12 @@ def _whole(text: str) -> int | None:
     return None
 
 
-def _readings(text: str) -> set[object]:
+def _readings(text: str) -> list[object]:
     """What a reader might take a label for: its letters in any case, and the whole numbers that it may spell."""
     plain = unicodedata.normalize("NFKC", text).casefold().strip(".*\0").replace("\N{MINUS SIGN}", "-")
-    readings: set[object] = {plain, _whole(plain)}
-    if padded := _PADDED.fullmatch(plain):
-        readings.add(int(padded[1]))
+    readings: list[object] = [plain, _whole(plain)]
     if _GROUPED.fullmatch(plain):
-        readings.add(int(re.sub(r"[^-\d]", "", plain)))
-    return readings - {None}
+        readings.append(int(re.sub(r"[^-\d]", "", plain)))
+    if padded := _PADDED.fullmatch(plain):
+        readings.append(int(padded[1]))
+    return [each for each in readings if each is not None]
