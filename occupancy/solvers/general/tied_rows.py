@@ -235,18 +235,38 @@ def _common_value(rows: TiedRows, members: Indices, mass: float, value: Wide) ->
     return value
 
 
+@inline
+def _gallop(rows: TiedRows, order: Indices, start: int, end: int, mass: float) -> tuple[int, float]:
+    """Extend a group over runs of states whose values are all below its own. One by one, that takes quadratic time."""
+    stride = (end - start) // 2
+    while stride > 1:
+        highest, more, total = (-np.inf, 0.0), 0.0, 0.0
+        for state in order[end : end + stride]:
+            value = _value_at(rows.network, state, rows.sure[state] + rows.fill.inflow[state])
+            highest, more = value if value > highest else highest, more + rows.sure[state] + rows.fill.inflow[state]
+        for state in order[start : end + stride] if more else order[:0]:
+            total += _mass_at(rows.network, state, highest)[0]
+        if 0 < total < (mass + more) * (1 - 1e-9):
+            end, mass, stride = min(end + stride, len(order)), mass + more, 2 * stride
+        else:
+            stride //= 2
+    return end, mass
+
+
 @kernel
 def _merge_violators(rows: TiedRows, order: Indices) -> int:
     """Pool neighbours in the order until the groups' values rise along it. Returns the number of groups."""
     starts, masses, values, count = rows.group_starts, rows.group_mass, rows.group_value, 0
-    for at in range(len(order)):
-        state, start = order[at], at
+    end = 0
+    while end < len(order):
+        state, start, end = order[end], end, end + 1
         rows.target[state] = mass = rows.sure[state] + rows.fill.inflow[state]
         value = _value_at(rows.network, state, mass)
         while count and excess(wide_at(values, count - 1), value) > 0:
             count -= 1
-            start, mass = starts[count], mass + masses[count]
-            value = _common_value(rows, order[start : at + 1], mass, wide_at(values, count))
+            start = starts[count]
+            end, mass = _gallop(rows, order, start, end, mass + masses[count])
+            value = _common_value(rows, order[start:end], mass, wide_at(values, count))
         starts[count], masses[count] = start, mass
         put(values, count, value)
         count += 1
