@@ -1,4 +1,4 @@
-"""GreedyFill each row's spare mass into its successors, in order or so as to meet their demands."""
+"""Filling each row's spare mass into its successors, in order or so as to meet their demands."""
 
 import numpy as np
 
@@ -6,7 +6,7 @@ from occupancy.jit import Flags, Indices, Links, Struct, Vector, inline, kernel
 from occupancy.solvers.general.network import Network, Span, span
 
 _ROUNDING = 2.0**-50  # what is left of a row's mass after rounding
-UNSEEN, _START = -2, -1
+_UNSEEN, _START = -2, -1
 
 
 class GreedyFill(Struct):
@@ -29,7 +29,9 @@ class GreedyFill(Struct):
     last: Indices  # the last state that a row fills into
     group: Indices  # for each state, where its group begins in the order
     inflow: Vector
-    demand: Vector
+    demand: Vector  # what is still missing of the inflow that is `wanted`
+    wanted: Vector
+    rank: Indices  # within its group, from the lightest
     is_marked: Flags
     queue: Indices
     taken: Indices  # in a search: the entry that a state gives up, and the one that its row fills in its place
@@ -48,10 +50,12 @@ class GreedyFill(Struct):
         self.row = np.arange(n_rows, dtype=np.uint32).repeat(np.diff(self.row_start))
         self.column_entry = np.argsort(self.column, kind="stable").astype(np.uint32)
         self.column_start = np.searchsorted(self.column[self.column_entry], np.arange(n_states + 1))
-        sizes = {"room": len(self.column), "filled": len(self.column), "inflow": n_states, "demand": n_states}
+        sizes = dict.fromkeys(("room", "filled"), len(self.column)) | dict.fromkeys(
+            ("inflow", "demand", "wanted"), n_states
+        )
         self.allocate(sizes | dict.fromkeys(("flow", "spare", "left", "open_room"), n_rows))
         self.last, self.row_seen = np.zeros((2, n_rows), np.int64)
-        self.group, self.queue, self.taken, self.given = np.zeros((4, n_states), np.int64)
+        self.group, self.queue, self.taken, self.given, self.rank = np.zeros((5, n_states), np.int64)
         self.is_marked = np.zeros(n_states, bool)
 
 
@@ -138,7 +142,7 @@ def _search(fill: GreedyFill, members: Indices, state: int, group: int, least: f
     Swaps below `least` are passed over: they are rounding errors, which paths could hand round for ever.
     """
     for member in members:
-        fill.taken[member] = UNSEEN
+        fill.taken[member] = _UNSEEN
     fill.searches += 1
     fill.queue[0], fill.taken[state], done, count = state, _START, 0, 1
     while done < count:
@@ -156,7 +160,7 @@ def _search(fill: GreedyFill, members: Indices, state: int, group: int, least: f
                     fill.row_seen[row] = fill.searches
                 for other in _row(fill, row):
                     holder = fill.column[other]
-                    is_new = fill.group[holder] == group and fill.taken[holder] == UNSEEN
+                    is_new = fill.group[holder] == group and fill.taken[holder] == _UNSEEN
                     if is_new and _swappable(fill, other, entry) * fill.flow[row] > least:
                         fill.taken[holder], fill.given[holder] = other, entry
                         fill.queue[count], count = holder, count + 1
@@ -175,35 +179,41 @@ def _raise(fill: GreedyFill, entry: int, amount: float) -> None:
     fill.filled[entry] = room if amount >= (room - filled) * flow else min(filled + amount / flow, room)
 
 
+@kernel
+def _swap_along(fill: GreedyFill, start: int, end: int, amount: float, leads_on: Indices) -> float:
+    """Make the swaps on a search's path back from `start` to `end`, with as much of an amount as fits. Returns that."""
+    for is_measured in (False, True):
+        member = start
+        while member != end:
+            taken, given = fill.taken[member], fill.given[member]
+            if is_measured:
+                fill.filled[taken] = _lower(fill.filled[taken], fill.flow[fill.row[taken]], amount)
+                _raise(fill, given, amount)
+            else:
+                amount = min(amount, fill.flow[fill.row[taken]] * _swappable(fill, taken, given))
+            member = fill.column[leads_on[member]]
+    return amount
+
+
 @inline
 def _augment(fill: GreedyFill, state: int, first: int) -> None:
-    flow, filled, room, row = fill.flow, fill.filled, fill.room, fill.row[first]
-    amount = min(fill.demand[state], flow[row] * min(fill.left[row], room[first] - filled[first]))
-    holder = fill.column[first]
-    while holder != state:
-        taken, given = fill.taken[holder], fill.given[holder]
-        amount = min(amount, flow[fill.row[taken]] * _swappable(fill, taken, given))
-        holder = fill.column[given]
-    fill.left[row] = _lower(fill.left[row], flow[row], amount)
+    row = fill.row[first]
+    amount = min(fill.demand[state], fill.flow[row] * min(fill.left[row], fill.room[first] - fill.filled[first]))
+    amount = _swap_along(fill, fill.column[first], state, amount, fill.given)
+    fill.left[row] = _lower(fill.left[row], fill.flow[row], amount)
     fill.demand[state] -= amount
     _raise(fill, first, amount)
-    holder = fill.column[first]
-    while holder != state:
-        taken, given = fill.taken[holder], fill.given[holder]
-        filled[taken] = _lower(filled[taken], flow[fill.row[taken]], amount)
-        _raise(fill, given, amount)
-        holder = fill.column[given]
 
 
 @kernel
-def meet_demands(fill: GreedyFill, members: Indices, group: int, tolerance: Vector) -> None:
-    """Fill in a group's mass anew so that each member gets its `demand`: a maximum flow, by augmenting paths.
+def meet_demands(fill: GreedyFill, members: Indices, group: int, tolerance: Vector) -> bool:
+    """Fill in a group's mass anew so that each member's `inflow` is its `demand`: a maximum flow, by augmenting paths.
 
-    Members come lightest first, and the last takes all that it can, so that no rounding lands on a light one.
-    Marks the members that cannot all be served, whatever is taken from the others.
+    Members come lightest first, and the last takes what is left, so that no rounding lands on a light one.
+    If that cannot be done, it marks the members on the side of a minimum cut that wants more, and returns False.
     """
     for state in members:
-        fill.is_marked[state] = False
+        fill.is_marked[state], fill.wanted[state] = False, fill.demand[state]
         for at in _column(fill, state):
             entry = fill.column_entry[at]
             row = fill.row[entry]
@@ -212,23 +222,30 @@ def meet_demands(fill: GreedyFill, members: Indices, group: int, tolerance: Vect
                 fill.left[row], fill.filled[entry] = fill.left[row] + fill.filled[entry], 0.0
             else:
                 fill.demand[state] -= fill.flow[row] * fill.filled[entry]
-    fill.demand[members[-1]] = np.inf
+    fill.demand[members[-1]], is_met = np.inf, True
     for state in members:
         _take_evenly(fill, state)
-        for _ in range(20 * (fill.column_start[state + 1] - fill.column_start[state]) + 200):
+        for _ in range(_most_paths(fill, state) if state != members[-1] else 0):
             if not fill.demand[state] > 0:
                 break
             first = _search(fill, members, state, group, tolerance[state] / 100)
             if first < 0:
-                is_short = fill.demand[state] > tolerance[state] and (state != members[-1])
-                for member in members if is_short else members[:0]:
-                    fill.is_marked[member] |= fill.taken[member] != UNSEEN
+                for member in members if fill.demand[state] > tolerance[state] else members[:0]:
+                    fill.is_marked[member], is_met = fill.is_marked[member] or fill.taken[member] != _UNSEEN, False
                 break
             _augment(fill, state, first)
+    _place_leftovers(fill, members)
+    return is_met and _shed_surpluses(fill, members, group, tolerance)
 
 
-@kernel
-def place_leftovers(fill: GreedyFill, members: Indices) -> None:
+@inline
+def _most_paths(fill: GreedyFill, state: int) -> int:
+    """Far more than a maximum flow takes, in case rounding hands a crumb round."""
+    return 20 * (fill.column_start[state + 1] - fill.column_start[state]) + 200
+
+
+@inline
+def _place_leftovers(fill: GreedyFill, members: Indices) -> None:
     """Fill in what the heaviest member could not take, as far as possible into heavy ones. Sets `inflow` too."""
     for index in range(len(members) - 1, -1, -1):
         state, inflow = members[index], 0.0
@@ -239,8 +256,53 @@ def place_leftovers(fill: GreedyFill, members: Indices) -> None:
                 share = min(fill.left[row], fill.room[entry] - fill.filled[entry])
                 fill.left[row], fill.filled[entry] = fill.left[row] - share, fill.filled[entry] + share
             inflow += fill.flow[row] * fill.filled[entry]
-        fill.inflow[state] = inflow
+        fill.inflow[state], fill.rank[state] = inflow, index
     for state in members:
         for at in _column(fill, state):
             row = fill.row[fill.column_entry[at]]
             fill.left[row] = fill.open_room[row] = 0.0
+
+
+@inline
+def _search_for_heavier(fill: GreedyFill, members: Indices, state: int, group: int, least: float) -> int:
+    """A heavier member to which a chain of swaps leads from `state`, or -1."""
+    for member in members:
+        fill.taken[member] = _UNSEEN
+    fill.queue[0], fill.taken[state], done, count = state, _START, 0, 1
+    while done < count:
+        giver, done = fill.queue[done], done + 1
+        for at in _column(fill, giver):
+            entry = fill.column_entry[at]
+            row = fill.row[entry]
+            for other in _row(fill, row) if fill.filled[entry] > 0 and _is_split(fill, row, group) else span(0, 0):
+                taker = fill.column[other]
+                is_new = fill.group[taker] == group and fill.taken[taker] == _UNSEEN and fill.room[other] > 0
+                if is_new and _swappable(fill, entry, other) * fill.flow[row] > least:
+                    fill.taken[taker], fill.given[taker] = entry, other
+                    fill.queue[count], count = taker, count + 1
+                    if fill.rank[taker] > fill.rank[state]:
+                        return taker
+    return -1
+
+
+@inline
+def _shed_surpluses(fill: GreedyFill, members: Indices, group: int, tolerance: Vector) -> bool:
+    """Pass what a member has got too much of on to heavier ones. Marks all but those who are left with it."""
+    is_met = True
+    for state in members:
+        fill.is_marked[state] = True
+    for state in members[:-1]:
+        for _ in range(_most_paths(fill, state)):
+            amount = fill.inflow[state] - fill.wanted[state]
+            if not amount > tolerance[state]:
+                break
+            taker = _search_for_heavier(fill, members, state, group, tolerance[state] / 100)
+            if taker < 0:
+                for member in members if amount > 10 * tolerance[state] else members[:0]:
+                    fill.is_marked[member], is_met = fill.is_marked[member] and fill.taken[member] == _UNSEEN, False
+                break
+            fill.inflow[taker] += _swap_along(fill, taker, state, amount, fill.taken)
+            fill.inflow[state] = 0.0  # summed anew, as a difference could cancel
+            for at in _column(fill, state):
+                fill.inflow[state] += fill.flow[fill.row[fill.column_entry[at]]] * fill.filled[fill.column_entry[at]]
+    return is_met

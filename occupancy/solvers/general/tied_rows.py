@@ -13,7 +13,7 @@ from occupancy.jit import Indices, Links, Table, Vector, inline, kernel
 from occupancy.jit.sorting import sort_indices
 from occupancy.jit.wide import Wide, excess, minus, plus, put, times, wide_at
 from occupancy.polytope.polytope import Polytope
-from occupancy.solvers.general.filling import UNSEEN, GreedyFill, fill_in_order, meet_demands, place_leftovers
+from occupancy.solvers.general.filling import GreedyFill, fill_in_order, meet_demands
 from occupancy.solvers.general.network import LOG_UNIT, Network, entries_of, span
 from occupancy.solvers.general.rows import add_inflows, find_pivot, layer_pairs, mean_value, set_cost
 from occupancy.solvers.general.sets import Listing, SetRows
@@ -281,7 +281,7 @@ def _merge_violators(rows: TiedRows, order: Indices) -> int:
 def _settle_group(rows: TiedRows, order: Indices, start: int, end: int) -> bool:
     """Give each member its target. If that cannot be done, put those who want more first, and return True."""
     network, fill, group = rows.network, rows.fill, order[start:end]
-    members, leader, has_split = rows.members[: end - start], group[0], False
+    members, leader = rows.members[: end - start], group[0]
     for at in range(len(group)):
         members[at] = state = group[at]
         fill.demand[state] = rows.target[state] - rows.sure[state]
@@ -296,20 +296,14 @@ def _settle_group(rows: TiedRows, order: Indices, start: int, end: int) -> bool:
     if len(group) == 1:
         return False
     sort_indices(members, rows.target)
-    meet_demands(fill, members, fill.group[leader], rows.tolerance)
-    place_leftovers(fill, members)
-    is_short = is_flooded = False
-    for state in members[:-1]:
-        is_short |= fill.is_marked[state]
-        is_flooded |= rows.sure[state] + fill.inflow[state] > rows.target[state] + 10 * rows.tolerance[state]
+    if meet_demands(fill, members, fill.group[leader], rows.tolerance):
+        return False
     count = 0
     for is_first in (True, False):
-        for state in members if is_short or is_flooded else members[:0]:
-            # The last search, from the heaviest member, saw all who could pass mass on to it.
-            if is_first == (fill.is_marked[state] or (is_flooded and fill.taken[state] != UNSEEN)):
+        for state in members:
+            if is_first == fill.is_marked[state]:
                 group[count], count = state, count + 1
-        has_split |= 0 < count < len(group)
-    return has_split
+    return fill.is_marked[group[0]] and not fill.is_marked[group[-1]]
 
 
 @inline
