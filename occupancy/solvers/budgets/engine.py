@@ -277,7 +277,8 @@ class Budgets(Engine):
                 go_back(kept)
             # By concavity the function has risen if its slope is positive, or was large for over half of the way.
             has_risen = slope >= 0 or length < 2 * low or size * length < 1
-            if worked and (is_sure or (abs(slope) <= WOLFE * first and has_risen) or (slope > 0 and length == longest)):
+            is_limited = length == longest or failures  # a failed solve says nothing of the slope there
+            if worked and (is_sure or (abs(slope) <= WOLFE * first and has_risen) or (slope > 0 and is_limited)):
                 break
             if slope > 0:
                 low, low_slope, kept = length, slope, snapshot(self.inner)

@@ -304,7 +304,8 @@ class GeneralEngine(Engine):
 
     def easy_share(self) -> float:
         """A share of eta at which the regulariser outweighs the loss, so that the problem is easy."""
-        losses = np.append(self.loss.ravel()[self.network.used], self.entry_loss)
+        at_goal = [0.0] * (self.polytope.goal is not None)  # there a common loss counts too
+        losses = np.concatenate([self.loss.ravel()[self.network.used], self.entry_loss, at_goal])
         self.pieces.scale = 1 / self.eta
         return min(_typical_slope(self) / max(np.ptp(losses), 1e-300), 1.0) if len(losses) else 1.0
 

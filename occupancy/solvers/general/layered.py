@@ -11,7 +11,7 @@ import numpy as np
 
 from occupancy.jit import Indices, Vector, inline, kernel, virtual
 from occupancy.polytope.problem import Problem, Solution
-from occupancy.solvers.continuation import follow_path
+from occupancy.solvers.continuation import Secant, follow_path
 from occupancy.solvers.engine import OUT_OF_ITERATIONS
 from occupancy.solvers.general.engine import GeneralEngine, begin, end, enter_stage, is_solved
 from occupancy.solvers.general.network import LOG_UNIT, UNIT, log_of, pairs_of, predicted_move, release, set_policy
@@ -92,14 +92,22 @@ class MassNewton(GeneralEngine):
         """The continuation, from a share of eta at which the regulariser outweighs the loss."""
         self.note_continuation()
         self.is_cold, self.is_begun = True, False  # so that a solve after Ctrl-C starts anew
-        return follow_path(self, 2 - math.log(self.easy_share()), self._solve_stage)
+        secant, length = Secant(True), 2 - math.log(self.easy_share())
 
-    def _solve_stage(self, distance: float) -> bool:
-        enter_stage(self, math.exp(-distance), not distance)
-        _begin_stage(self)
-        while (status := _iterate(self)) == PAUSED:
-            self.report(f", eta times {math.exp(-distance):.1e}")
-        return status == READY
+        def solve_stage(distance: float) -> bool:
+            enter_stage(self, share := math.exp(-distance), not distance)
+            _begin_stage(self)
+            # Tied values stay tied only if ln mass keeps up: in a line with eta, or under a power with ln eta.
+            along = 1 + length - distance if self.pieces.curve.any() else share
+            secant.predict(along, self.network.log_mass)
+            np.clip(self.network.log_mass, self.log_source, 0.0, out=self.network.log_mass)
+            while (status := _iterate(self)) == PAUSED:
+                self.report(f", eta times {share:.1e}")
+            if status == READY:
+                secant.add(along, self.network.log_mass)
+            return status == READY
+
+        return follow_path(self, length, solve_stage)
 
 
 @kernel
