@@ -18,7 +18,7 @@ from hostile import outcomes
 from structured_problems import outcome, structured_problem
 
 import occupancy as oc
-from occupancy.solvers.linear import choice
+from occupancy.solvers import settings
 
 FIRST_SEED, PROBLEMS = int(os.environ.get("FIRST_SEED", 5_000_000)), int(os.environ.get("PROBLEMS", 100_000))
 REFERENCE_EVERY = 200
@@ -26,7 +26,7 @@ REFERENCE_EVERY = 200
 
 def attempt(seed, as_sparse):
     """These models are narrow, so they reach the sparse solver only if it is forced on them."""
-    forced = patch.multiple(choice, _DENSE_ADVANTAGE=0, _SMALL_PAIRS=0) if as_sparse else nullcontext()
+    forced = patch.multiple(settings, DENSE_ADVANTAGE=0, SMALL_PAIRS=0) if as_sparse else nullcontext()
     try:
         with forced:
             return errors(seed, seed % REFERENCE_EVERY == 0)

@@ -10,7 +10,7 @@ from structured_problems import chain_of, inventory, maze, tree
 from support import random_tables
 
 import occupancy as oc
-from occupancy.solvers.general import choice
+from occupancy.solvers import settings
 from occupancy.solvers.general.engine import GeneralEngine
 from occupancy.solvers.newton.engine import DualNewton
 from occupancy.solvers.primal_dual.engine import PrimalDualNewton
@@ -192,9 +192,9 @@ def give_up_in_responses(monkeypatch, kind, patience):
             engine.system.patience = patience
             return respond(engine, x, loss)
         with monkeypatch.context() as patch:
-            patch.setattr(choice, "MOST_FACTOR_WORK", -1)
-            patch.setattr(choice, "PATIENCE_BEFORE_FACTOR", patience)
-            patch.setattr(choice, "PATIENCE_WITHOUT_FACTOR", patience)
+            patch.setattr(settings, "MOST_FACTOR_WORK", -1)
+            patch.setattr(settings, "PATIENCE_BEFORE_FACTOR", patience)
+            patch.setattr(settings, "PATIENCE_WITHOUT_FACTOR", patience)
             engine._choose_linear_algebra()
             engine.chain.factorise(False)
             return respond(engine, x, loss)

@@ -16,8 +16,7 @@ from support import dense_tables, random_model, relative_error
 
 import occupancy as oc
 from occupancy.benchmarking.variants import Variant
-from occupancy.solvers import pool, single
-from occupancy.solvers.general import choice
+from occupancy.solvers import pool, settings, single
 from occupancy.solvers.route import route
 
 each_combination = pytest.mark.parametrize(("polytope", "regulariser"), COMBINATIONS)
@@ -54,7 +53,7 @@ def test_a_slice_of_the_soak(first):
 @pytest.mark.parametrize("has_factor", [False, True])
 def test_the_last_engine_needs_no_quick_one_before_it(polytope, regulariser, has_factor, monkeypatch):
     monkeypatch.setattr(single, "route", lambda problem: route(problem)[-1:])
-    monkeypatch.setattr(choice, "MOST_FACTOR_WORK", 1e9 if has_factor else -1)
+    monkeypatch.setattr(settings, "MOST_FACTOR_WORK", 1e9 if has_factor else -1)
     for seed in range(3):
         pool.idle_of_shape.cache_clear()
         case = backwards_problem(seed, polytope, regulariser, budgets=seed % 2, hostility=0)

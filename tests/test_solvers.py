@@ -11,9 +11,7 @@ from hypothesis import strategies as st
 from support import EXACT, dense_tables, exact_problem, plain_ftrl, random_model, relative_error
 
 import occupancy as oc
-from occupancy.solvers import single
-from occupancy.solvers.general import choice as general_choice
-from occupancy.solvers.linear import choice
+from occupancy.solvers import settings, single
 from occupancy.solvers.route import route
 
 each_exact_case = pytest.mark.parametrize("case", EXACT, ids=[case["name"] for case in EXACT])
@@ -24,8 +22,8 @@ PATHS = ["dense", "sparse", "last resort"]
 
 
 def take_path(path, monkeypatch):
-    monkeypatch.setattr(choice, "_DENSE_ADVANTAGE", 10**9 if path == "dense" else 0)
-    monkeypatch.setattr(choice, "_SMALL_PAIRS", 0)
+    monkeypatch.setattr(settings, "DENSE_ADVANTAGE", 10**9 if path == "dense" else 0)
+    monkeypatch.setattr(settings, "SMALL_PAIRS", 0)
     if path == "last resort":
         monkeypatch.setattr(single, "route", lambda problem: route(problem)[-1:])
 
@@ -82,8 +80,8 @@ def test_the_general_engine_takes_over_where_conjugate_gradients_lose_a_tiny_mas
 
 def test_a_sparse_factor_takes_over_from_conjugate_gradients_on_layers(monkeypatch):
     take_path("last resort", monkeypatch)
-    monkeypatch.setattr(general_choice, "FACTOR_ADVANTAGE", 0)
-    monkeypatch.setattr(general_choice, "PATIENCE_BEFORE_FACTOR", 1)
+    monkeypatch.setattr(settings, "FACTOR_ADVANTAGE", 0)
+    monkeypatch.setattr(settings, "PATIENCE_BEFORE_FACTOR", 1)
     problem = problem_of(oc.make("random", 5, width=900, successors=2))
     assert oc.certify(problem, oc.solve(problem), 1e-9)
 

@@ -60,10 +60,8 @@ def check_budgets(polytope: Polytope) -> None:
             if least < budgets[chosen[0]] - THINNEST_INTERIOR:
                 everything.remove(chosen[0])
                 continue
-        is_infeasible, spent = (
-            excess > THINNEST_INTERIOR * (1 + np.abs(budgets[chosen]).max()),
-            costs[chosen] @ x * units[chosen],
-        )
+        is_infeasible = excess > THINNEST_INTERIOR * (1 + np.abs(budgets[chosen]).max())
+        spent = costs[chosen] @ x * units[chosen]
         if len(chosen) > 1:
             nearest = f"the nearest policy spends {np.array2string(spent, precision=9)} of {polytope.budgets}"
             raise ValueError(

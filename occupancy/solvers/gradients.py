@@ -12,13 +12,10 @@ from occupancy.jit import Table, Vector
 from occupancy.polytope.l1_set import L1Set
 from occupancy.polytope.problem import Problem, Solution, dense_tables
 from occupancy.polytope.slopes import changes_of_terms, entry_derivatives
+from occupancy.solvers import settings
 from occupancy.solvers.engine import Sensitivity
-from occupancy.solvers.settings import MAX_ITERATIONS
 from occupancy.solvers.single import solve_newton
 from occupancy.solvers.solve import checked_guess
-
-_MOST_DENSE = 50_000_000
-_ON_BOUND = 1e-9
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,8 +59,8 @@ class Gradients:
         """
         polytope, layout = self._problem.polytope, self._problem.polytope.layout
         widths = np.array(layout.widths * (2 - polytope.is_layered))
-        if layout.n_actions * int(widths[:-1] @ widths[1:]) > _MOST_DENSE:
-            raise TooLargeError(f"dense tables would have over {_MOST_DENSE:,} entries; use gradients.entries")
+        if layout.n_actions * int(widths[:-1] @ widths[1:]) > settings.MOST_DENSE:
+            raise TooLargeError(f"dense tables would have over {settings.MOST_DENSE:,} entries; use gradients.entries")
         if isinstance(self.entries, tuple):
             return tuple(dense_tables(polytope, side) for side in self.entries)
         if not polytope.is_known or self._problem.is_on_transitions:
@@ -131,16 +128,17 @@ class Gradients:
             return np.where(chosen[best], raw[best], raw)
 
         if not isinstance(polytope.model, L1Set):
-            is_low, is_high = p <= lower * (1 + _ON_BOUND), p >= upper * (1 - _ON_BOUND)
+            is_low, is_high = p <= lower * (1 + settings.ON_BOUND), p >= upper * (1 - settings.ON_BOUND)
             is_fixed = np.bincount(pair, ~is_low)[pair] == 0
             marginal = np.where(is_fixed, 0.0, raw - at_extreme(~is_low, 1.0, ~is_high))
             return marginal * (is_low & (lower > 0) & ~is_high), marginal * (is_high & (upper < 1))
         centre = polytope.model.centre_values
-        is_filled, is_drained = p > centre * (1 + _ON_BOUND), p < centre * (1 - _ON_BOUND)
-        donor, taker = at_extreme(is_drained, -1.0, p > centre * _ON_BOUND), at_extreme(is_filled, 1.0, is_filled)
+        is_filled, is_drained = p > centre * (1 + settings.ON_BOUND), p < centre * (1 - settings.ON_BOUND)
+        donor = at_extreme(is_drained, -1.0, p > centre * settings.ON_BOUND)
+        taker = at_extreme(is_filled, 1.0, is_filled)
         clipped = np.where(is_drained, donor, np.where(is_filled, taker, raw))
         moved = np.bincount(pair, np.abs(p - centre), self.loss.size)
-        is_tight = moved >= polytope.model.radius.ravel() * (1 - _ON_BOUND)
+        is_tight = moved >= polytope.model.radius.ravel() * (1 - settings.ON_BOUND)
         return (clipped - self._row_means(clipped, centre)[pair]) * is_tight[pair]
 
 
@@ -153,6 +151,6 @@ def gradients(problem: Problem, solution: Solution | ArrayLike, weights: ArrayLi
     if not isinstance(problem, Problem):
         raise ValueError(f"expected a Problem, not {type(problem).__name__}")
     table, guess = problem.polytope.layout.table("weights", weights), checked_guess(problem, solution)
-    exact, change = solve_newton(problem, guess, MAX_ITERATIONS, False, table)
+    exact, change = solve_newton(problem, guess, settings.MAX_ITERATIONS, False, table)
     assert change is not None
     return Gradients(change.x.copy(), 0.0 - change.prices, problem, exact, change)

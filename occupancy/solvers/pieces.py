@@ -104,11 +104,9 @@ def derivatives(pieces: Pieces, target: int, pair: int, log_x: float) -> Derivat
                 own_bend = -curve * own_slope
             else:
                 own_slope, own_bend, curve = _ask_user(pieces, piece, log_x)
-            slope, bend, bend_decay = (
-                slope + weight * own_slope,
-                bend + weight * own_bend,
-                bend_decay + weight * own_bend * curve,
-            )
+            slope = slope + weight * own_slope
+            bend = bend + weight * own_bend
+            bend_decay = bend_decay + weight * own_bend * curve
     return slope, bend, bend_decay
 
 

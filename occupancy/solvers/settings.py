@@ -8,6 +8,57 @@ GRADIENT_TOLERANCE = 1e-8  # the same for a derivative
 MAX_ITERATIONS = 5000  # of one solve, unless the user sets a limit
 WORK_BETWEEN_SIGNALS = 1e8  # multiplications, about a tenth of a second, after which Python can answer Ctrl-C
 LONGEST_REST = 256  # the most solves for which a leader passes over a quick engine that keeps failing
+SUM_ROUNDING = 1e-13  # of a long sum, beside the sum of its terms' sizes
+MOST_ROUNDS = 400  # of a small inner iteration, which takes a few unless its numbers overflow
+
+# ---- Derivatives
+CANCELLED_GRADIENT = 1e-3  # a change of x that cancels further is judged against this share of its terms
+ON_BOUND = 1e-9  # a probability so near to its bound is on it, as far as a solution can tell
+MOST_DENSE = 50_000_000  # entries of the dense tables of a derivative
+
+# ---- Forcing terms: the share of its imbalance that an iterative linear solve may leave
+LOOSEST_FORCING, TIGHTEST_FORCING = 0.1, 1e-4  # in a Newton step, which gains no more than its own square
+TRUE_FORCING = 1e-3  # where a step or a price's effect must count as an exact one
+EFFECT_FORCING, GRADIENT_FORCING, EXACT_FORCING = (
+    1e-6,
+    1e-11,
+    1e-12,
+)  # of prices; of derivatives, refined or not
+FRESH_DRIFT = 1e-3  # a factor counts as new until some ln x has moved so far
+
+# ---- Newton on the dual
+DUAL_PATIENCE = 150  # iterations; long horizons take some tens
+DUAL_ROUNDING = 5e4  # roundings of the slack, times their effect on x, before it is rebuilt; that is 1e-11 in x
+DUAL_WEIGHT_BITS = 1800.0  # the range of the Hessian's weights, which sets the source of mass
+HANDOVER, HANDOVER_FALL = 0.5, 8  # the mismatch in bits at which polishing begins, and its fall if that fails
+# The factors by which a state's least slack may change in a step. Over a long horizon the first mismatches are
+# hundreds of bits, and a step that answered them in full would turn the whole policy around.
+LEVEL_FLOOR, LEVEL_CEILING = 0.6, 4.0
+HEAVY_FLOOR = 0.9  # a floor that binds passes the rest of the move back, where it must not pile up in heavy states
+SHORTEST_STEP, SEARCH_FORCING = 1e-4, 0.15  # in the search, where the next method is quicker than a shorter step
+LOCAL_GAIN = 0.125  # the share of the merit that a step without a factor must reach to be repeated
+POLISH_RANGE, SWEEP_RANGE = 1.2, 8.0  # relative imbalances, past which the flows are too far from linear
+SAFE_RESIDUAL = 1e-3  # below it, an imbalance that rises is not a sign of divergence
+LONGEST_POLISH, MOST_SLACK_SHARE = 2.5, 0.75  # a step that moves an ln x or a slack further is taken back
+SLOWEST_CONTRACTION = 0.25  # that is still worth an old factor
+SERIES_STEP = 1e-3  # its fifth power is below rounding, so x follows by a series
+SLACK_ROUNDING, LOG_X_RANGE = 8 * 2.0**-52, 500  # an imbalance inherits that rounding, times the size of an ln x
+
+# ---- Primal-dual Newton
+PRIMAL_DUAL_PATIENCE = 40  # iterations; it converges in under twenty or not at all
+PRIMAL_DUAL_ROUNDING = 1e5  # like `DUAL_ROUNDING`
+PRIMAL_DUAL_SOURCE, PRIMAL_DUAL_LEAST_MASS = 1e-60, 1e-120  # the first in units; a lighter state ends its try
+MOST_MAGNIFIED = 3e4  # past that, the rounding of a flow, a slope or a budget could show in the ninth digit
+FIRST_DEPTH, DEPTH_STEP, DEPTH_FORCING = (
+    10.0,
+    1e-2,
+    0.3,
+)  # that is guessed, then measured roughly
+DRIFT_PER_COST = 0.015  # of ln x, for each iteration that a new factor would cost
+SERIES_GROWTH = 0.02  # below it, a power's logarithm is taken from its series
+PRIMAL_DUAL_RISE = 0.2  # like `STEEPEST_RISE`, but without a line search to catch it
+MOST_GAIN = 1.0  # bits by which an x may pass its state's mass
+FAR_STEP = 0.05  # after a longer step, the policy is a better guide to the masses than the step is
 
 # ---- The pool. Building an engine costs more than a small solve, but idle engines hold memory.
 MOST_SHAPES = 16  # of small problems
@@ -18,18 +69,20 @@ MOST_SHARED = 20_000  # pairs and entries, for a general engine
 # ---- Linear algebra
 MAX_FACTOR_ENTRIES = 250_000_000  # 2 GB
 MOST_FACTOR_WORK = 3e11  # multiplications; about a minute
+DENSE_ADVANTAGE = 8  # dense blocks win until they hold so many times the entries of compressed rows
+NARROW, NARROW_WITH_CYCLES = 12, 64  # in a small model, up to these widths they always win
+GATHER_COST = 3  # in loads of consecutive numbers
+CACHED_PAIRS = 200_000  # above so many, memory sets the pace, and a sweep works out again what it would have kept
+TYPICAL_ITERATIONS = 20  # of conjugate gradients, to judge how long a step takes
 FACTOR_ADVANTAGE = 1500  # a factor beats conjugate gradients until its work is so many times the model's entries
 FEW_NODES = 1000  # up to here, finding an order is quick even if the factor then proves to be full
 PATIENCE_BEFORE_FACTOR, PATIENCE_WITHOUT_FACTOR = 500, 20_000  # iterations in one linear solve
 ROUGH_PATIENCE = 200  # far from the solution, a step is not worth more
 LEAST_PIVOT = 1e-15  # as a share of its diagonal; anything less is rounding
 CANCELLED_PIVOT = 1e-6  # below this share, the row's sum may know the pivot better
-ROW_SUM_SIZE, ROW_SUM_DIGITS = (
-    1e-3,
-    1e-12,
-)  # it does if its terms are so small, and have not cancelled further than this
+ROW_SUM_SIZE, ROW_SUM_DIGITS = 1e-3, 1e-12  # it does if its terms are so small, and have cancelled no further
 WEAK_LINK = 1e-13  # a plain solve's rounding, which the weakest pivot magnifies
-MASS_TOLERANCE, KRYLOV_TOLERANCE = 1e-13, 1e-12  # of iterative solves with a chain, a little above rounding
+MASS_TOLERANCE, KRYLOV_TOLERANCE = 1e-13, 1e-12  # of masses that are found by iterating, a little above rounding
 
 # ---- The range of the general engines
 LOG_SOURCE = -335 * math.log(10)  # the last source of mass, too small to show in an entry above 1e-300
@@ -48,6 +101,14 @@ ROUNDING_MARGIN = 20  # the error may then be so many times that rounding's effe
 BACKWARD_ERROR = 8  # or the point is optimal for losses that differ by so many roundings
 PLAIN_RANGE = 200.0  # a sum of values needs twice the precision once its terms are so many temperatures
 REFINEMENTS = 12  # of a linear solve; each gains at least a few digits, or the system is hopeless
+FAR_VALUES = 1e4  # a step is refined if the values moved so many times as far as x
+RESPONSE_TOLERANCE = 1e-7  # of a state's policy; one more Newton step then squares that
+ROUGH_RESPONSE, ROUGH_STEPS = 1e-3, 6  # the same at most, in a stage's first steps
+NOISY_MERIT = 1e-6  # below it, and near rounding, a merit that does not fall may be noise
+
+# ---- Ties over a set
+ROW_ROUNDING = 2.0**-50  # what is left of a row's mass after rounding
+FOLLOWING_STIFFNESS = 30.0  # a tied state that is so much stiffer than its group takes the group's value
 TIE_BREAK = 3e-8  # the relative change of x that parts accidental ties, far above the tolerance and far below 1e-5
 
 # ---- Line searches
@@ -77,6 +138,10 @@ PRICE_STAGE_TOLERANCE = 0.3
 ROUGH_TOLERANCE, ROUGH_LOG_SOURCE = 1e-6, -28.0  # the stages see only what is spent, so they leave light states aside
 MILD_SHARE = 0.03  # if so much of eta is easy, a cold solve first tries without stages
 PRICE_ROUNDING = 2.0**-50  # of a price, and of what is spent
+LEAST_PRICE_PIVOT = 1e-12  # lets two budgets have the same costs
+LEAST_RADIUS = 10.0  # over eta: the change of a loss that a price without effect may always make
+NEAR_MISS = 1e-3  # below it the inner solves are tightened, and a step that gains nothing may be rounding
+LIGHT_ENTRY = 100.0  # how much further a light q may move than its x
 LEAST_MISS = 1e-13  # Levenberg's term stays above the rounding of an effect that should be 0
 MET, NEARLY_MET = 5e-14, 1e-9  # a budget's relative miss: that is rounding, and whose dual slope is lost in rounding
 SUSPICIOUS_SENSITIVITY = 1e6  # of ln x to ln budget; past it, a linear program checks for an interior

@@ -96,12 +96,10 @@ def _load(factors: Elimination, chain: Chain) -> None:
 def _bypass(factors: Elimination, state: int, gone: int, link: int) -> bool:
     """Replace the move from `state` to `gone` by the moves that follow it. False if there is no room."""
     successor, probability, position = factors.successor, factors.probability, factors.position
-    begin, length, source, count = (
-        factors.begin[state],
-        factors.length[state] - 1,
-        factors.begin[gone],
-        factors.length[gone],
-    )
+    begin = factors.begin[state]
+    length = factors.length[state] - 1
+    source = factors.begin[gone]
+    count = factors.length[gone]
     at = begin
     while successor[at] != gone:
         at += 1

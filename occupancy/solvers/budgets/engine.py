@@ -9,6 +9,7 @@ from occupancy.jit import Const, Table, Vector, kernel
 from occupancy.jit.wide import plus, put, times, wide_at
 from occupancy.polytope.problem import Problem, Solution
 from occupancy.regularisers.separable import Shannon
+from occupancy.solvers import settings
 from occupancy.solvers.budgets.prices import Prices, find_direction, settle_prices
 from occupancy.solvers.continuation import follow_path, go_back, snapshot
 from occupancy.solvers.diagnosis import bounding_prices, check_budgets, endless_state, most_entropy
@@ -26,28 +27,6 @@ from occupancy.solvers.engine import (
 )
 from occupancy.solvers.general import general_engine
 from occupancy.solvers.general.engine import GeneralEngine
-from occupancy.solvers.settings import (
-    FAILED_TRIALS,
-    FIRST_PROXIMAL_WEIGHT,
-    LEAST_CENTRE,
-    LEAST_MISS,
-    LEAST_PROXIMAL_WEIGHT,
-    MET,
-    MILD_SHARE,
-    NEARLY_MET,
-    PRICE_PATIENCE,
-    PRICE_ROUNDING,
-    PRICE_STAGE_TOLERANCE,
-    PRICE_TRIALS,
-    PRICE_WARM_PATIENCE,
-    PROXIMAL_STEPS,
-    PROXIMAL_TOLERANCE,
-    ROUGH_LOG_SOURCE,
-    ROUGH_TOLERANCE,
-    SUSPICIOUS_SENSITIVITY,
-    TOLERANCE,
-    WOLFE,
-)
 from occupancy.status import FAILED, PAUSED, READY
 
 
@@ -95,9 +74,9 @@ class Budgets(Engine):
         self.inner, self.proximal_weight, self.plain.entry_loss[:] = self.plain, 0.0, self.entry_loss
         is_warm, self.is_cold = not self.is_cold, True
         self.plain.loss[:], self.plain.eta = self.loss, self.eta
-        is_direct = is_warm or self._bound_the_objective() or self.plain.easy_share() > MILD_SHARE
+        is_direct = is_warm or self._bound_the_objective() or self.plain.easy_share() > settings.MILD_SHARE
         worked = (
-            is_direct and self._ascend(1.0, PRICE_WARM_PATIENCE if is_warm else PRICE_PATIENCE)
+            is_direct and self._ascend(1.0, settings.PRICE_WARM_PATIENCE if is_warm else settings.PRICE_PATIENCE)
         ) or self._raise_eta()
         if not worked and self.plain.pieces.is_homogeneous and self.outcome == STALLED:
             worked = self._take_proximal_steps()
@@ -110,8 +89,8 @@ class Budgets(Engine):
         self.inner.loss[:], self.inner.eta = self.loss, self.eta
         if self.outcome == STALLED and follow_path(self, -math.log(self.inner.easy_share()), self._solve_stage):
             # The prices settle while the light states are left aside, since following those makes each trial slow.
-            self._ascend(1.0, PRICE_PATIENCE, ROUGH_TOLERANCE)
-            return self._ascend(1.0, PRICE_PATIENCE)
+            self._ascend(1.0, settings.PRICE_PATIENCE, settings.ROUGH_TOLERANCE)
+            return self._ascend(1.0, settings.PRICE_PATIENCE)
         return False
 
     def _solve_stage(self, distance: float) -> bool:
@@ -120,7 +99,7 @@ class Budgets(Engine):
             (first, earlier), (last, latest) = [(0.0, self.stages[0][1]), *self.stages][-2:]
             self.price[:, 0] = np.maximum(latest + (latest - earlier) * ((share - last) / (last - first)), 0) / share
             self.price[:, 1] = 0.0
-        if worked := self._ascend(share, PRICE_PATIENCE, PRICE_STAGE_TOLERANCE):
+        if worked := self._ascend(share, settings.PRICE_PATIENCE, settings.PRICE_STAGE_TOLERANCE):
             self.stages.append((share, share * self.price[:, 0]))
         elif not self.stages:
             self._check()
@@ -131,27 +110,28 @@ class Budgets(Engine):
 
         Each proximal step adds a divergence from the last x, which makes it smooth, until that no longer pulls.
         """
-        weight, last_move, self.centre[:] = FIRST_PROXIMAL_WEIGHT, np.inf, 0.0
-        for _ in range(PROXIMAL_STEPS):
+        weight, last_move, self.centre[:] = settings.FIRST_PROXIMAL_WEIGHT, np.inf, 0.0
+        for _ in range(settings.PROXIMAL_STEPS):
             if self.proximal_weight != (wanted := weight * float(np.min(self.policy_weight))):
                 is_first, last, self.proximal_weight = not self.proximal_weight, self.inner, wanted
                 self.inner = self._engine_with(wanted)
                 self.inner.rates[:] = self.rates
                 self.inner.refresh()
                 self.inner.take_point(last)
-            if not ((not is_first and self._ascend(1.0, PRICE_PATIENCE)) or self._raise_eta()):
+            if not ((not is_first and self._ascend(1.0, settings.PRICE_PATIENCE)) or self._raise_eta()):
                 return False
             network, is_first = self.inner.network, False
             scale = network.log_scale[network.component][:, None]  # apart, or a light class is pulled out of shape
             log_share = network.log_mass[:, None] - scale + network.log_policy.reshape(self.x.shape)
             centre = (
-                np.maximum(log_share, LEAST_CENTRE) + np.maximum(scale, LEAST_CENTRE)
+                np.maximum(log_share, settings.LEAST_CENTRE) + np.maximum(scale, settings.LEAST_CENTRE)
             ) * self.problem.polytope.support
             move, self.centre = np.abs(centre - self.centre).max(), centre
-            if move * weight <= PROXIMAL_TOLERANCE:
+            if move * weight <= settings.PROXIMAL_TOLERANCE:
                 self.plain.take_point(self.inner)
                 return True
-            weight, last_move = max(weight / 5, LEAST_PROXIMAL_WEIGHT) if move > last_move / 5 else weight, move
+            weight = max(weight / 5, settings.LEAST_PROXIMAL_WEIGHT) if move > last_move / 5 else weight
+            last_move = move
         return False
 
     def _spend(self, is_trial: bool) -> bool:
@@ -170,15 +150,18 @@ class Budgets(Engine):
             inner.read(self.x, self.policy)
             self.spent_size = np.abs(self.costs) @ self.x.ravel()
             overspent = self.costs @ self.x.ravel() - self.problem.polytope.budgets
-            self.overspent = np.where(np.abs(overspent) > PRICE_ROUNDING * self.spent_size, overspent, 0.0)
+            self.overspent = np.where(np.abs(overspent) > settings.PRICE_ROUNDING * self.spent_size, overspent, 0.0)
         return status == READY
 
     def _ascend(self, share: float, patience: int, roughness: float = 0.0) -> bool:
         """Solve the stage with this share of eta, exactly or to a rough tolerance. Returns whether that worked."""
         is_final = not roughness
-        self.share, self.inner.tolerance, last_size = share, max(TOLERANCE, roughness * ROUGH_TOLERANCE), np.inf
-        self.inner.log_source = self.inner.least_log_source if is_final else ROUGH_LOG_SOURCE
-        self.radius = max(np.ptp(self.loss), 10 / (self.eta * share), (self.price[:, 0] * self.largest_cost).max())
+        self.share = share
+        self.inner.tolerance = max(settings.TOLERANCE, roughness * settings.ROUGH_TOLERANCE)
+        last_size = np.inf
+        self.inner.log_source = self.inner.least_log_source if is_final else settings.ROUGH_LOG_SOURCE
+        largest_term = (self.price[:, 0] * self.largest_cost).max()
+        self.radius = max(np.ptp(self.loss), settings.LEAST_RADIUS / (self.eta * share), largest_term)
         if self.inner.is_cold:
             self._bound_the_objective()
         if not self._spend(not (is_final or self.inner.is_cold)):
@@ -196,11 +179,13 @@ class Budgets(Engine):
             if size < roughness and miss < 2 * size * (steps > 0) + 1e-4 * roughness:
                 return True
             # The prices magnify the inner solve's error as they do the miss.
-            needed = max(TOLERANCE * min(miss / size, 1.0), 1e-14) if 0 < miss < 1e-3 and size else TOLERANCE
+            share_needed = max(min(miss / size, 1.0), 1e-4) if 0 < miss < settings.NEAR_MISS and size else 1.0
+            needed = settings.TOLERANCE * share_needed
             is_loose, self.inner.tolerance = 4 * needed < self.inner.tolerance, min(needed, self.inner.tolerance)
-            is_short = size <= TOLERANCE * (0.01 if len(self.entry_loss) else 1.0)  # a light q moves more than its x
-            is_answered = miss <= 2 * size + MET  # or else the step cannot be one that meets the budgets
-            is_rounding = last_size / 2 < size < (1e-3 if miss < MET else 4 * TOLERANCE * is_answered)
+            is_short = size * (settings.LIGHT_ENTRY if len(self.entry_loss) else 1.0) <= settings.TOLERANCE
+            is_answered = miss <= 2 * size + settings.MET  # or else the step cannot be one that meets the budgets
+            rounding = settings.NEAR_MISS if miss < settings.MET else 4 * settings.TOLERANCE * is_answered
+            is_rounding = last_size / 2 < size < rounding
             if ((is_short and is_answered) or is_rounding) and not is_loose:
                 self._check_interior()
                 self.x *= 1 + growth
@@ -208,9 +193,8 @@ class Budgets(Engine):
             if self.iterations >= self.max_iterations:
                 self.outcome = OUT_OF_ITERATIONS
                 return False
-            is_sure = (
-                size < PRICE_STAGE_TOLERANCE and is_answered and miss < NEARLY_MET
-            )  # its slope would be lost in rounding
+            # Then the dual function's slope would be lost in rounding.
+            is_sure = size < settings.PRICE_STAGE_TOLERANCE and is_answered and miss < settings.NEARLY_MET
             self.iterations, last_size = self.iterations + 1, size
             if not self._search(moves, size, is_sure):
                 return False
@@ -248,13 +232,13 @@ class Budgets(Engine):
         prices.is_moving[:] = (self.price[:, 0] > 0) | (self.overspent > 0)
         self.effects[:] = 0.0
         if prices.is_moving.any():
-            self.inner.factorise(1e-6)
+            self.inner.factorise(settings.EFFECT_FORCING)
         for _ in range(3 * len(moves) + 3):
             if (new := prices.is_moving & ~has_effect).any():
                 self._find_effects(new)
                 own = np.flatnonzero(new)
                 levenberg = (
-                    (np.abs(prices.overspent[own]) + LEAST_MISS * self.spent_size[own])
+                    (np.abs(prices.overspent[own]) + settings.LEAST_MISS * self.spent_size[own])
                     * self.largest_cost[own]
                     / self.radius
                 )
@@ -268,7 +252,7 @@ class Budgets(Engine):
         start, kept, first = self.price.copy(), snapshot(self.inner), float(moves @ self.overspent)
         longest = max(float(np.min(start[moves < 0, 0] / -moves[moves < 0], initial=np.inf)), 1.0)
         length, low, high, low_slope, high_slope, failures = 1.0, 0.0, np.inf, first, -np.inf, 0
-        for trial in range(PRICE_TRIALS):
+        for trial in range(settings.PRICE_TRIALS):
             _move_prices(start, moves, length, self.price)
             if worked := self._spend(failures % 4 < 3):
                 slope = float(moves @ self.overspent)
@@ -278,24 +262,26 @@ class Budgets(Engine):
             # By concavity the function has risen if its slope is positive, or was large for over half of the way.
             has_risen = slope >= 0 or length < 2 * low or size * length < 1
             is_limited = length == longest or failures  # a failed solve says nothing of the slope there
-            if worked and (is_sure or (abs(slope) <= WOLFE * first and has_risen) or (slope > 0 and is_limited)):
+            is_flat = abs(slope) <= settings.WOLFE * first
+            if worked and (is_sure or (is_flat and has_risen) or (slope > 0 and is_limited)):
                 break
             if slope > 0:
                 low, low_slope, kept = length, slope, snapshot(self.inner)
             else:
                 high, high_slope = length, slope
-            if high - low <= 4 * PRICE_ROUNDING * low or failures > FAILED_TRIALS:
+            if high - low <= 4 * settings.PRICE_ROUNDING * low or failures > settings.FAILED_TRIALS:
                 return False
             if high == np.inf:
                 length = min(length * (2 + trial), longest)
             elif trial % 2 == 0 and high_slope > -np.inf:  # aim a little short, where the function has surely risen
-                length = low + (high - low) * max((low_slope - WOLFE / 4 * first) / (low_slope - high_slope), 0.05)
+                root = (low_slope - settings.WOLFE / 4 * first) / (low_slope - high_slope)
+                length = low + (high - low) * max(root, 0.05)
             else:
                 length = (low + high) / 2 if 10 * low > high else max(math.sqrt(low * high), high / (2 + trial))
         else:
             return False
         reached = length * np.abs(moves * self.largest_cost).max()
-        self.radius = max(4 * reached, self.radius if length >= 1 else 10 / (self.eta * self.share))
+        self.radius = max(4 * reached, self.radius if length >= 1 else settings.LEAST_RADIUS / (self.eta * self.share))
         return True
 
     def _check(self) -> None:
@@ -308,8 +294,8 @@ class Budgets(Engine):
         prices = self.prices
         for index in np.flatnonzero((self.overspent == 0) | (self.price[:, 0] > 0)):
             steepest = np.abs(self.effects[index]).max() * self.spent_size[index]
-            is_free = prices.is_moving[index] and prices.factor[index, index] > 1 / SUSPICIOUS_SENSITIVITY
-            if not (is_free and 0 < steepest < SUSPICIOUS_SENSITIVITY * prices.fall[index, index]):
+            is_free = prices.is_moving[index] and prices.factor[index, index] > 1 / settings.SUSPICIOUS_SENSITIVITY
+            if not (is_free and 0 < steepest < settings.SUSPICIOUS_SENSITIVITY * prices.fall[index, index]):
                 self._check()
 
     def read(self, x: Table, policy: Table) -> None:
@@ -329,16 +315,14 @@ class Budgets(Engine):
 
     def respond(self, x: Table, loss: Table) -> Sensitivity | None:
         """The prices that bind move until the change of x spends nothing. A proximal term's centre follows x."""
-        prices, is_binding, rate = (
-            self.prices,
-            self.price[:, 0] > 0,
-            self.eta * (self.rates if self.rates.size else 1.0),
-        )
+        prices = self.prices
+        is_binding = self.price[:, 0] > 0
+        rate = self.eta * (self.rates if self.rates.size else 1.0)
         prices.is_moving[:], moves, pull = is_binding, np.zeros(len(self.costs)), np.zeros(x.shape)
         self.inner.break_ties()
-        self.inner.factorise(1e-11)
+        self.inner.factorise(settings.GRADIENT_FORCING)
         self._find_effects(is_binding)
-        for _ in range(100):
+        for _ in range(settings.MOST_ROUNDS):
             if (found := self.inner.respond(x, loss + pull + (moves @ self.costs).reshape(x.shape))) is None:
                 return None
             prices.overspent[:] = self.costs @ found.x.ravel()
@@ -348,7 +332,7 @@ class Budgets(Engine):
             moves, scale = moves + prices.direction, np.abs(loss * x * rate).max()
             if (
                 np.abs(correction).max() + np.abs((pull - last) * x * rate).max()
-                <= 1e-8 * np.abs(found.x).max() + 1e-14 * scale
+                <= settings.GRADIENT_TOLERANCE * np.abs(found.x).max() + settings.SUM_ROUNDING / 10 * scale
             ):
                 return found._replace(x=found.x + correction, prices=moves)
         return None
@@ -365,7 +349,7 @@ class Budgets(Engine):
 def _move_prices(start: Const[Table], moves: Const[Vector], length: float, out: Table) -> None:
     for index in range(len(moves)):
         price = plus(wide_at(start, index), times((moves[index], 0.0), length))
-        put(out, index, price if price[0] > 4 * PRICE_ROUNDING * start[index, 0] else (0.0, 0.0))
+        put(out, index, price if price[0] > 4 * settings.PRICE_ROUNDING * start[index, 0] else (0.0, 0.0))
 
 
 @kernel

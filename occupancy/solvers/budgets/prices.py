@@ -5,8 +5,7 @@ import math
 import numpy as np
 
 from occupancy.jit import Flags, Struct, Table, Vector, inline, kernel
-
-_LEAST_PIVOT = 1e-12  # lets two budgets have the same costs
+from occupancy.solvers import settings
 
 
 class Prices(Struct):
@@ -37,7 +36,9 @@ def _solve_for_moving(prices: Prices) -> None:
             factor[row, column] = min(max(mean * scale[row] * scale[column], -1.0), 1.0)
         factor[row, row] = 1.0
     for pivot in range(count):
-        factor[pivot, pivot] = max(factor[pivot, pivot], _LEAST_PIVOT)
+        factor[pivot, pivot] = max(factor[pivot, pivot], settings.LEAST_PRICE_PIVOT)
+        for row in range(pivot + 1, count):  # as Gill and Murray do, lest inexact effects make the factor overflow
+            factor[pivot, pivot] = max(factor[pivot, pivot], factor[row, pivot] ** 2)
         for row in range(pivot + 1, count):
             multiple = factor[row, pivot] / factor[pivot, pivot]
             direction[row] -= multiple * direction[pivot]
@@ -83,8 +84,6 @@ def settle_prices(prices: Prices, n_signed: int, moves: Vector) -> bool:
             prices.overspent[other] -= prices.fall[other, index] * move
     for index in range(n_signed):
         is_new = prices.overspent[index] > 0 and not prices.is_moving[index]
-        prices.is_moving[index], is_settled = (
-            prices.price[index, 0] > 0 or prices.overspent[index] > 0,
-            is_settled and not is_new,
-        )
+        prices.is_moving[index] = prices.price[index, 0] > 0 or prices.overspent[index] > 0
+        is_settled = is_settled and not is_new
     return is_settled

@@ -6,6 +6,7 @@ import numpy as np
 
 from occupancy.jit import Const, Vector, kernel
 from occupancy.jit.wide import excess, plus, put, wide_at
+from occupancy.solvers import settings
 from occupancy.solvers.general.network import LOG_UNIT, UNIT, Network, span
 from occupancy.solvers.general.shares import Shares, equalise, normalise, take_last_step
 
@@ -48,7 +49,8 @@ def plan_shares(classes: Classes, gain_effect: Const[Vector], is_homogeneous: bo
             network.live[state] * network.mass[state] / UNIT * network.curve[state]
         )
     if is_homogeneous:  # the best class takes all
-        is_tie = classes.gain[heaviest] - classes.gain[best] <= 1e-13 * network.temperature[network.anchor[best]]
+        rounding = settings.SUM_ROUNDING * network.temperature[network.anchor[best]]
+        is_tie = classes.gain[heaviest] - classes.gain[best] <= rounding
         log_share[:] = floor
         log_share[heaviest if is_tie else best] = 0.0
     elif equalise(classes):

@@ -15,6 +15,7 @@ from occupancy.jit.wide import excess, minus, plus, put, times, wide_at
 from occupancy.planning.plan import plan
 from occupancy.polytope.problem import Problem, counted_pairs
 from occupancy.regularisers.complement import complements
+from occupancy.solvers import settings
 from occupancy.solvers.continuation import Secant, follow_path
 from occupancy.solvers.engine import ENDLESS, OUT_OF_ITERATIONS, STALLED, TOO_MANY_STEPS
 from occupancy.solvers.general.classes import Classes, plan_shares, take_shares
@@ -31,23 +32,6 @@ from occupancy.solvers.general.network import (
     set_policy,
 )
 from occupancy.solvers.general.response import linearise, respond
-from occupancy.solvers.settings import (
-    ARMIJO,
-    BACKWARD_ERROR,
-    FIRST_RESTART,
-    FIRST_STAGE_PATIENCE,
-    HALVINGS,
-    LONGEST_WALK,
-    MOST_CLASS_MOVES,
-    PATH_PATIENCE,
-    PLANNED_STATES,
-    REFINEMENTS,
-    SAFE_MOVE,
-    SETTLED_MOVE,
-    STAGE_PATIENCE,
-    STAGE_TOLERANCE,
-    WARM_PATIENCE,
-)
 
 
 class Descent(GeneralEngine):
@@ -72,7 +56,7 @@ class Descent(GeneralEngine):
     def advance(self) -> int:
         begin(self)
         is_warm, self.is_cold, self.detail = not self.is_cold, True, ""
-        if not self.network.n_nodes or (is_warm and self._descend(1.0, self.log_source, WARM_PATIENCE)):
+        if not self.network.n_nodes or (is_warm and self._descend(1.0, self.log_source, settings.WARM_PATIENCE)):
             return end(self, True)
         if self.outcome == OUT_OF_ITERATIONS or not self.may_continue:
             return end(self, False)
@@ -88,7 +72,7 @@ class Descent(GeneralEngine):
     def _start_from_plan(self) -> bool:
         """Policy iteration mends a poor policy a few states at a time, so on a large model the planner goes first."""
         network, polytope = self.network, self.polytope
-        if not self.pieces.is_homogeneous or network.is_long_run or network.n_nodes <= PLANNED_STATES:
+        if not self.pieces.is_homogeneous or network.is_long_run or network.n_nodes <= settings.PLANNED_STATES:
             return False
         try:
             values = plan(polytope, self.loss).state_values
@@ -97,15 +81,17 @@ class Descent(GeneralEngine):
         network.value[:, 0], network.value[:, 1] = np.where(network.live, values, 0.0), 0.0
         enter_stage(self, 1.0, True)
         network.set_source(self.log_source)
-        return _respond_to_values(self, 0 * network.mass) and self._descend(1.0, self.log_source, STAGE_PATIENCE)
+        has_policy = _respond_to_values(self, 0 * network.mass)
+        return has_policy and self._descend(1.0, self.log_source, settings.STAGE_PATIENCE)
 
     def _start_cold(self, is_eta_first: bool) -> bool:
         """The path has two legs: eta grows, and the restarts fade. While they are frequent, every state is heavy."""
         network = self.network
         network.value[:] = network.gain[:] = network.log_policy[:] = 0.0
         network.log_scale[:], self.share = -math.log(len(network.log_scale)), 0.0
-        growing, fading = -math.log(self.easy_share()), math.log(FIRST_RESTART / network.n_nodes) - self.log_source
-        last = self.iterations + PATH_PATIENCE if not is_eta_first else math.inf
+        growing = -math.log(self.easy_share())
+        fading = math.log(settings.FIRST_RESTART / network.n_nodes) - self.log_source
+        last = self.iterations + settings.PATH_PATIENCE if not is_eta_first else math.inf
         # Tied cycles keep their masses only if the tiny flows between them keep up with the second leg. Under the
         # entropy alone the logarithms of those are nearly linear in eta and in ln source.
         secant = Secant(network.is_long_run and not (self.pieces.is_homogeneous or self.pieces.curve.any()))
@@ -117,11 +103,11 @@ class Descent(GeneralEngine):
             along = -log_source * (share == 1) if is_eta_first else share  # it grows on the second leg
             secant.predict(along, network.log_policy)
             steps, value, is_first = network.mass.sum() / UNIT, network.value[network.mass.argmax(), 0], not self.share
-            patience = FIRST_STAGE_PATIENCE if is_first else STAGE_PATIENCE
+            patience = settings.FIRST_STAGE_PATIENCE if is_first else settings.STAGE_PATIENCE
             if self.iterations < last and self._descend(share, log_source, patience, not distance):
                 secant.add(along, network.log_policy)
                 return True
-            if not is_first and self.outcome == STALLED and steps > LONGEST_WALK:
+            if not is_first and self.outcome == STALLED and steps > settings.LONGEST_WALK:
                 self.outcome = ENDLESS if value < 0 else TOO_MANY_STEPS
             return False
 
@@ -136,14 +122,14 @@ class Descent(GeneralEngine):
         self._follow_policy()
         # A stage that moves no mass needs no step, but in the long run it can still move the flows between cycles.
         may_rest = has_same_eta and not (is_final or self.network.is_long_run)
-        if may_rest and np.abs(self.network.log_mass - before).max() < STAGE_TOLERANCE:
+        if may_rest and np.abs(self.network.log_mass - before).max() < settings.STAGE_TOLERANCE:
             return True
         while (size := self._find_direction()) < np.inf:
-            is_stable = self.backward_error < BACKWARD_ERROR and size > last_size / 2
+            is_stable = self.backward_error < settings.BACKWARD_ERROR and size > last_size / 2
             is_done = is_solved(self, size, 0.0) or (is_stable and self.has_free_masses)
-            if is_final and self.classes is not None and (is_done or size < STAGE_TOLERANCE):
+            if is_final and self.classes is not None and (is_done or size < settings.STAGE_TOLERANCE):
                 change = plan_shares(self.classes, self.step.gain_effect, self.pieces.is_homogeneous)
-                if not (change < np.inf and jumps < MOST_CLASS_MOVES):
+                if not (change < np.inf and jumps < settings.MOST_CLASS_MOVES):
                     break
                 if self._share_anew(change, 0.0 if is_done else size):
                     jumps, last, last_size = jumps + 1, last + 1, np.inf
@@ -175,7 +161,7 @@ class Descent(GeneralEngine):
         network, size = self.network, np.inf
         self.backward_error = _linearise(self)
         self.factorise(1e-2 * (1 - network.discount + network.restart if network.discount < 1 else 1e-3))
-        for _ in range(REFINEMENTS):
+        for _ in range(settings.REFINEMENTS):
             size = self.step.find(0.0)
             if self.has_given_up():
                 if not self.use_factors():
@@ -183,7 +169,7 @@ class Descent(GeneralEngine):
                 self._follow_policy()
                 return self._find_direction()
             moved = _move_values(network) if size < np.inf else 0.0
-            if not moved > 1e4 * max(size, self.tolerance):
+            if not moved > settings.FAR_VALUES * max(size, self.tolerance):
                 break
             _linearise(self)
         self.mass_step, self.policy_step = network.mass_growth.copy(), network.growth.copy()
@@ -197,7 +183,7 @@ class Descent(GeneralEngine):
         if _respond_to_values(self, self.mass_step) and self._has_fallen(size, 1.0):
             self.report(f", best response{self.detail}")
             return True
-        for halvings in range(HALVINGS):
+        for halvings in range(settings.HALVINGS):
             _move_along(network, *self.base, self.policy_step, length := 0.5**halvings)
             _normalise_policy(network)
             if self._has_fallen(size, length):
@@ -210,7 +196,7 @@ class Descent(GeneralEngine):
         network, moves = self.network, np.empty(len(self.network.live))
         self._follow_policy()
         moved = _largest_moves(network, *self.base, self.policy_step, length, moves)
-        if max(size * length, moved) < SAFE_MOVE or (self.pieces.is_homogeneous and moved < np.inf):
+        if max(size * length, moved) < settings.SAFE_MOVE or (self.pieces.is_homogeneous and moved < np.inf):
             return True
         with np.errstate(all="ignore"):
             if self.before is None:
@@ -218,10 +204,10 @@ class Descent(GeneralEngine):
                 x = self._x(*self.base)
                 slopes = (x * (self.policy_step * self.gradient).reshape(x.shape)).sum(axis=1, where=x > 0)
                 self.before = costs, self._objective(x, costs), slopes
-            (costs, before, slopes), counted = self.before, moves > SETTLED_MOVE
+            (costs, before, slopes), counted = self.before, moves > settings.SETTLED_MOVE
             change = (self._objective(self._x(network.log_mass, network.log_policy), costs) - before)[counted].sum()
-            rounding = 1e-13 * np.abs(before[counted]).sum()
-            return bool(moved < np.inf and change <= ARMIJO * length * slopes[counted].sum() + rounding)
+            rounding = settings.SUM_ROUNDING * np.abs(before[counted]).sum()
+            return bool(moved < np.inf and change <= settings.ARMIJO * length * slopes[counted].sum() + rounding)
 
     def _x(self, log_mass: Vector, log_policy: Vector) -> Table:
         shape = self.loss.shape

@@ -78,10 +78,8 @@ class SparseHessian(_Assembled):
                 at, first = factor.pattern.start[row] - 1, band.start[own]
                 for other in range(own, len(rows)):
                     at = find_entry(factor.pattern, row, rows[other], at + 1)
-                    factor.entries[at], band.entries[first + other] = (
-                        factor.entries[at] + band.entries[first + other],
-                        0,
-                    )
+                    factor.entries[at] = factor.entries[at] + band.entries[first + other]
+                    band.entries[first + other] = 0
         factorise_sparse(factor)
 
     @kernel

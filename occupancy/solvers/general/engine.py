@@ -10,6 +10,7 @@ from occupancy.errors import SolverError
 from occupancy.jit import Const, Table, Vector, inline, kernel, virtual
 from occupancy.polytope.l1_set import L1Set
 from occupancy.polytope.problem import Attempt, Problem, Solution
+from occupancy.solvers import settings
 from occupancy.solvers.continuation import go_back, snapshot
 from occupancy.solvers.engine import (
     CONVERGED,
@@ -33,21 +34,6 @@ from occupancy.solvers.general.step import BellmanStep, NewtonStep, Step
 from occupancy.solvers.general.tied_rows import TiedRows
 from occupancy.solvers.pieces import COMPLEMENT, PAIRS, POLICY, TRANSITIONS, Pieces, derivatives, divide_weights
 from occupancy.solvers.pool import idle_of_shape
-from occupancy.solvers.settings import (
-    GRADIENT_TOLERANCE,
-    LOG_SOURCE,
-    LOG_SOURCE_OVER_SETS,
-    LOG_WEIGHT_RANGE,
-    MOST_SHARED,
-    NEAR_ROUNDING,
-    REFINEMENTS,
-    ROUNDING_MARGIN,
-    SOURCE_MARGIN,
-    STAGE_TOLERANCE,
-    TIE_BREAK,
-    TOLERANCE,
-    UNDERFLOW,
-)
 from occupancy.status import FAILED, PAUSED, READY
 
 _POINT = ("log_mass", "log_policy", "value", "gain", "log_scale", "temperature", "probability", "node", "follows")
@@ -88,13 +74,13 @@ class GeneralEngine(Engine):
             self.rows = Rows(network) if polytope.is_known else TiedRows(network, listing, pieces, has_balls)
         self.response = Response(network, self.rows, pieces)
         self.follows_model = not (polytope.is_known or listing.is_compact)
-        wanted = LOG_SOURCE if polytope.is_known else LOG_SOURCE_OVER_SETS
-        self.log_source = self.least_log_source = max(wanted, -LOG_WEIGHT_RANGE / (1 + pieces.curve.max()))
-        self.least_mass = math.exp(self.log_source + LOG_UNIT) * SOURCE_MARGIN * (self.log_source > wanted)
+        wanted = settings.LOG_SOURCE if polytope.is_known else settings.LOG_SOURCE_OVER_SETS
+        self.log_source = self.least_log_source = max(wanted, -settings.LOG_WEIGHT_RANGE / (1 + pieces.curve.max()))
+        self.least_mass = math.exp(self.log_source + LOG_UNIT) * settings.SOURCE_MARGIN * (self.log_source > wanted)
         self.polytope, self.is_cold = polytope, True
         self.attach(self)
         self._choose_linear_algebra()
-        self.blank = snapshot(self) if len(network.successor) + len(network.used) <= MOST_SHARED else []
+        self.blank = snapshot(self) if len(network.successor) + len(network.used) <= settings.MOST_SHARED else []
 
     def _choose_linear_algebra(self) -> None:
         network, self.built_for_factor = self.network, self.prefers_factor
@@ -127,7 +113,7 @@ class GeneralEngine(Engine):
         polytope, (pair, successor, *_), pieces = problem.polytope, listing_of(problem), list[Hashable]()
         for target, function, weight in problem.regulariser.pieces():
             terms = () if target == "policy" else function.built_in_terms()
-            if terms is None or not isinstance(weight, float) or len(pair) + problem.loss.size > MOST_SHARED:
+            if terms is None or not isinstance(weight, float) or len(pair) + problem.loss.size > settings.MOST_SHARED:
                 return []
             pieces.append((target, *terms, weight))
         masks = (mask.tobytes() for mask in (polytope.layout.available, polytope.support, pair, successor))
@@ -189,7 +175,7 @@ class GeneralEngine(Engine):
         network = self.network
         for state in range(len(network.live)):
             scale = math.exp(network.log_scale[network.component[state]])
-            scale *= scale * network.mass[state] > UNDERFLOW * UNIT  # what the source alone keeps alive has underflowed
+            scale *= scale * network.mass[state] > settings.UNDERFLOW * UNIT  # or only the source keeps it alive
             for pair in pairs_of(network, state):
                 x.flat[pair] = network.flow[pair] / UNIT * scale
                 policy.flat[pair] = network.policy[pair] if network.live[state] else network.uniform[pair]
@@ -222,7 +208,7 @@ class GeneralEngine(Engine):
         if self.polytope.goal is not None:
             values[self.polytope.goal] = 0.0
         if isinstance(self.rows, SetRows):
-            x = network.flow / UNIT * (network.mass > UNDERFLOW * UNIT).repeat(network.n_actions)
+            x = network.flow / UNIT * (network.mass > settings.UNDERFLOW * UNIT).repeat(network.n_actions)
             q = self.rows.transitions(self.polytope, x)
         gain = float(network.gain[network.log_scale.argmax()].sum()) if network.is_long_run else None
         return q, values, np.zeros(0), gain
@@ -246,11 +232,11 @@ class GeneralEngine(Engine):
         if not network.n_nodes:
             return Sensitivity(np.zeros(x.shape), rises)
         self.break_ties()
-        self.factorise(1e-11)
+        self.factorise(settings.GRADIENT_FORCING)
         cause, last, q = loss.ravel(), np.full(x.size, np.inf), np.zeros(len(network.successor))
-        rounding = 1e-13 * np.max(flat * np.abs(cause) / np.where(flat > 0, network.bend, 1.0))
+        rounding = settings.SUM_ROUNDING * np.max(flat * np.abs(cause) / np.where(flat > 0, network.bend, 1.0))
         is_trusted = False  # until a linear solve converges, a change that stands still may only have stalled
-        for _ in range(REFINEMENTS):
+        for _ in range(settings.REFINEMENTS):
             with np.errstate(all="ignore"):
                 change = np.where(flat > 0, self.find_growth(cause) * flat, 0.0)
                 if not self.has_given_up():
@@ -259,7 +245,7 @@ class GeneralEngine(Engine):
                     self.chain.factorise(False)
                     return self.respond(x, loss)
                 rises += network.rise
-                allowed = GRADIENT_TOLERANCE * np.abs(change).max() + rounding
+                allowed = settings.GRADIENT_TOLERANCE * np.abs(change).max() + rounding
                 if is_trusted and np.abs(change - last).max() <= allowed < np.inf:
                     network.rise[:] = rises
                     _change_of_transitions(network, flat, change, q)
@@ -283,7 +269,7 @@ class GeneralEngine(Engine):
         bends = np.fmin(
             network.bend, np.where(network.policy > 0.5, network.temperature.repeat(network.n_actions), np.inf)
         )
-        self.loss_error.ravel()[:] += TIE_BREAK * bends * np.sin(np.arange(len(bends)) ** 2.0)
+        self.loss_error.ravel()[:] += settings.TIE_BREAK * bends * np.sin(np.arange(len(bends)) ** 2.0)
         self._solve_again()
         groups = network.node.copy()
         go_back(exact)
@@ -307,7 +293,9 @@ class GeneralEngine(Engine):
         at_goal = [0.0] * (self.polytope.goal is not None)  # there a common loss counts too
         losses = np.concatenate([self.loss.ravel()[self.network.used], self.entry_loss, at_goal])
         self.pieces.scale = 1 / self.eta
-        return min(_typical_slope(self) / max(np.ptp(losses), 1e-300), 1.0) if len(losses) else 1.0
+        mean_x = 1 / ((1 - self.network.discount) * len(losses)) if self.network.discount < 1 else 1.0
+        slope = _typical_slope(self, math.log(max(mean_x, 1.0)))
+        return min(slope / max(np.ptp(losses), 1e-300), 1.0)
 
     def note_continuation(self) -> None:
         """The first attempt ends here."""
@@ -367,15 +355,15 @@ def is_solved(engine: GeneralEngine, size: float, mismatch: float) -> bool:
     """Whether a point is close enough, if its step has this size and its masses are off by this much."""
     engine.error = error = max(size, mismatch)
     if not engine.is_final:
-        return error < STAGE_TOLERANCE
-    if size <= engine.tolerance and mismatch <= 10 * TOLERANCE:
+        return error < settings.STAGE_TOLERANCE
+    if size <= engine.tolerance and mismatch <= 10 * settings.TOLERANCE:
         return True
     engine.idle_steps = engine.idle_steps + 1 if error > engine.least_error / 2 else 0
     engine.least_error = min(engine.least_error, error)
-    if not (engine.idle_steps >= 2 and error < NEAR_ROUNDING):
+    if not (engine.idle_steps >= 2 and error < settings.NEAR_ROUNDING):
         return False
     # Newton's method gains no more, so what is left may come from rounding.
-    allowed = max(5 * TOLERANCE, ROUNDING_MARGIN * _effect_of_rounding(engine))
+    allowed = max(5 * settings.TOLERANCE, settings.ROUNDING_MARGIN * _effect_of_rounding(engine))
     return size <= allowed and mismatch <= 10 * allowed
 
 
@@ -394,13 +382,13 @@ def _effect_of_rounding(engine: GeneralEngine) -> float:
 
 
 @kernel
-def _typical_slope(engine: GeneralEngine) -> float:
-    """The size of the regulariser's slope at x = 1, over eta."""
+def _typical_slope(engine: GeneralEngine, log_x: float) -> float:
+    """The size of the regulariser's slope at this x, over eta."""
     largest = 0.0
     for pair in range(len(engine.network.used)):
         own = 0.0
         for target in range(PAIRS, len(engine.pieces.first) - 1) if engine.network.used[pair] else range(0, 0):
-            slope, bend, _ = derivatives(engine.pieces, target, pair, 0.0)
+            slope, bend, _ = derivatives(engine.pieces, target, pair, log_x if target != POLICY else 0.0)
             own += max(abs(slope), bend)
         largest = max(largest, own)
     return largest

@@ -3,9 +3,9 @@
 import numpy as np
 
 from occupancy.jit import Flags, Indices, Links, Struct, Vector, inline, kernel
+from occupancy.solvers import settings
 from occupancy.solvers.general.network import Network, Span, span
 
-_ROUNDING = 2.0**-50  # what is left of a row's mass after rounding
 _UNSEEN, _START = -2, -1
 
 
@@ -80,8 +80,8 @@ def fill_in_order(fill: GreedyFill, order: Indices) -> None:
             entry = column_entry[at]
             row = rows[entry]
             had, fits = left[row], room[entry]
-            filled[entry] = share = fits if had > 0 and had > fits - _ROUNDING * min(fits, 1.0) else had
-            left[row] = had - share if had - share > _ROUNDING * had else 0.0
+            filled[entry] = share = fits if had > 0 and had > fits - settings.ROW_ROUNDING * min(fits, 1.0) else had
+            left[row] = had - share if had - share > settings.ROW_ROUNDING * had else 0.0
             last[row] = state if share > 0 else last[row]
             inflow += flow[row] * share
         fill.inflow[state] = inflow
@@ -130,7 +130,7 @@ def _take_evenly(fill: GreedyFill, state: int) -> None:
 def _swappable(fill: GreedyFill, taken: int, given: int) -> float:
     """The share that a row can move between two entries. One that is lost in the other's rounding always fits."""
     share = fill.filled[taken]
-    if share < 4 * _ROUNDING * fill.filled[given] and fill.left[fill.row[taken]] == 0:
+    if share < 4 * settings.ROW_ROUNDING * fill.filled[given] and fill.left[fill.row[taken]] == 0:
         return share
     return min(share, fill.room[given] - fill.filled[given])
 
@@ -252,7 +252,7 @@ def _place_leftovers(fill: GreedyFill, members: Indices) -> None:
         for at in _column(fill, state):
             entry = fill.column_entry[at]
             row = fill.row[entry]
-            if fill.left[row] > _ROUNDING:
+            if fill.left[row] > settings.ROW_ROUNDING:
                 share = min(fill.left[row], fill.room[entry] - fill.filled[entry])
                 fill.left[row], fill.filled[entry] = fill.left[row] - share, fill.filled[entry] + share
             inflow += fill.flow[row] * fill.filled[entry]

@@ -40,12 +40,10 @@ def take_rises(network: Network, nodes: Const[Vector]) -> None:
 @kernel
 def add_rises(network: Network) -> None:
     """Add the effect of `rise` to `advantage`."""
-    rise, discount, marginal, successor = (
-        network.rise,
-        network.discount - network.restart,
-        network.marginal,
-        network.successor,
-    )
+    rise = network.rise
+    discount = network.discount - network.restart
+    marginal = network.marginal
+    successor = network.successor
     for state in range(len(rise)):
         own = rise[state]
         for pair in pairs_of(network, state):

@@ -11,6 +11,7 @@ import numpy as np
 
 from occupancy.jit import Indices, Vector, inline, kernel, virtual
 from occupancy.polytope.problem import Problem, Solution
+from occupancy.solvers import settings
 from occupancy.solvers.continuation import Secant, follow_path
 from occupancy.solvers.engine import OUT_OF_ITERATIONS
 from occupancy.solvers.general.engine import GeneralEngine, begin, end, enter_stage, is_solved
@@ -18,15 +19,6 @@ from occupancy.solvers.general.network import LOG_UNIT, UNIT, log_of, pairs_of, 
 from occupancy.solvers.general.response import respond
 from occupancy.solvers.general.rows import Rows
 from occupancy.solvers.general.step import NewtonStep
-from occupancy.solvers.settings import (
-    ARMIJO,
-    MERIT_HALVINGS,
-    MERIT_PATIENCE,
-    MOST_SHORT_STEPS,
-    NEAR_ROUNDING,
-    SHORT_STEP,
-    WORK_BETWEEN_SIGNALS,
-)
 from occupancy.status import FAILED, PAUSED, READY
 
 
@@ -73,7 +65,7 @@ class MassNewton(GeneralEngine):
         self.allocate(dict.fromkeys(("base_mass", "mass_step", "curve"), len(network.live)))
         self.allocate(dict.fromkeys(("base_policy", "policy_step"), len(network.used)))
         self.base_follows, self.factored_node = network.follows.copy(), network.node.copy()
-        self.pause_after = 1 + int(WORK_BETWEEN_SIGNALS / 1000 / (len(network.successor) + len(network.used)))
+        self.pause_after = 1 + int(settings.WORK_BETWEEN_SIGNALS / 1000 / (len(network.successor) + len(network.used)))
 
     @kernel
     def advance(self) -> int:
@@ -134,7 +126,7 @@ def _iterate(newton: MassNewton) -> int:
             newton.outcome = OUT_OF_ITERATIONS
             return FAILED
         newton.iterations, newton.size, newton.error = newton.iterations + 1, size, max(size, newton.mismatch)
-        if newton.iterations > newton.stage_start + MERIT_PATIENCE or not _search(newton):
+        if newton.iterations > newton.stage_start + settings.MERIT_PATIENCE or not _search(newton):
             return FAILED
     return PAUSED
 
@@ -192,7 +184,8 @@ def _evaluate(newton: MassNewton) -> None:
     """Set the merit, which is inf if a response fails."""
     network, newton.merit, newton.is_evaluated = newton.network, np.inf, True
     # While Newton's steps are long and go well, the response need not be better than they are.
-    rough = min(newton.size**2 / 30, 1e-3) if newton.iterations < newton.stage_start + 6 else 0.0
+    is_early = newton.iterations < newton.stage_start + settings.ROUGH_STEPS
+    rough = min(newton.size**2 / 30, settings.ROUGH_RESPONSE) if is_early else 0.0
     newton.response.tolerance = max(rough, newton.response.finest)
     for _ in range(3):
         network.has_new_followers = False
@@ -223,14 +216,14 @@ def _renew_factor(newton: MassNewton, drift: float) -> None:
 @inline
 def _find_direction(newton: MassNewton) -> float:
     network = newton.network
-    newton.step.reduction = 1e-4 if newton.mismatch > 1e-2 or newton.mismatch < 1e-9 else 1e-5
+    newton.step.reduction = settings.TIGHTEST_FORCING
     for state in range(len(network.live)):
         for pair in pairs_of(network, state):
             network.cause[pair] = network.excess_cost[pair] + network.residue[state] - network.shift[state]
     while True:
         newton.step.hessian.has_given_up, newton.step.hessian.is_rough = False, newton.mismatch > 1
         # A factor from the other side of a kink gives short steps that gain little, and look like rounding.
-        _renew_factor(newton, 0.0 if newton.idle_steps else 1e-3 if newton.size > 1e-7 else 1e-2)
+        _renew_factor(newton, 0.0 if newton.idle_steps else settings.FRESH_DRIFT)
         size = newton.step.find(1.0)
         if not (newton.step.hessian.has_given_up and newton.use_factors()):
             break
@@ -265,12 +258,13 @@ def _search(newton: MassNewton) -> bool:
     The merit jumps where values tie, so a few short steps may raise it. Near the end it may be noise.
     """
     merit, length = newton.merit, 1.0
-    for halvings in range(MERIT_HALVINGS):
+    for halvings in range(settings.MERIT_HALVINGS):
         _move(newton, length)
         _evaluate(newton)
-        is_short = halvings >= SHORT_STEP
-        allowed = 2 * merit if is_short and newton.short_steps < MOST_SHORT_STEPS else merit * (1 - ARMIJO * length)
-        if newton.merit < allowed or (newton.size < NEAR_ROUNDING and newton.merit < 1e-6):
+        is_short = halvings >= settings.SHORT_STEP
+        may_rise = is_short and newton.short_steps < settings.MOST_SHORT_STEPS
+        allowed = merit * (2 if may_rise else 1 - settings.ARMIJO * length)
+        if newton.merit < allowed or (newton.size < settings.NEAR_ROUNDING and newton.merit < settings.NOISY_MERIT):
             newton.short_steps += is_short
             newton.drift += newton.size * length
             return True

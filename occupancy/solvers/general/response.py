@@ -78,11 +78,9 @@ def _evaluate_terms(response: Response) -> None:
             more = derivatives(pieces, TRANSITIONS, pair, log_x)
             slope, bend, bend_decay = slope + more[0], bend + more[1], bend_decay + more[2]
         policy_slope, response.entropy[at], _ = derivatives(pieces, POLICY, pair, response.log_share[at])
-        response.own_slope[at], response.own_bend[at], response.own_bend_decay[at] = (
-            slope + policy_slope,
-            bend,
-            bend_decay,
-        )
+        response.own_slope[at] = slope + policy_slope
+        response.own_bend[at] = bend
+        response.own_bend_decay[at] = bend_decay
         response.rest[at] = rest = others if np.int64(at) == top else 1 - share[at]
         response.rest_slope[at] = response.rest_bend[at] = 0.0
         if response.has_complement and response.count > 1:
@@ -168,10 +166,8 @@ def _differentiate(response: Response, state: int) -> Wide:
             stiffness += response.rest_bend[at] * left * (left / response.rest[at])
     temperature = _mean_bend(response) if response.has_complement else 1 / softness
     network.temperature[state] = temperature + 1e-4 * abs(value)  # a residue is known to no more than that
-    network.stiffness[state], network.curve[state] = (
-        stiffness,
-        min(max(bend_decay / stiffness, -4.0), 4.0) if bend_decay else 0.0,
-    )
+    network.stiffness[state] = stiffness
+    network.curve[state] = min(max(bend_decay / stiffness, -4.0), 4.0) if bend_decay else 0.0
     return plus(wide_at(response.rows.cost, response.item[response.top]), (value, 0.0))
 
 

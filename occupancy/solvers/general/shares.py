@@ -5,9 +5,8 @@ import math
 import numpy as np
 
 from occupancy.jit import Indices, Struct, Vector, inline, kernel, virtual
+from occupancy.solvers import settings
 from occupancy.solvers.general.network import span
-
-_MOST_ROUNDS = 400
 
 
 class Shares(Struct):
@@ -26,7 +25,7 @@ class Shares(Struct):
     multiplier: float  # the common slope
 
     def __init__(self, size: int, is_linear: bool) -> None:
-        self.item, self.is_linear, self.tolerance = np.zeros(size, np.int64), is_linear, 1e-7
+        self.item, self.is_linear, self.tolerance = np.zeros(size, np.int64), is_linear, settings.RESPONSE_TOLERANCE
         self.allocate(dict.fromkeys(("log_share", "share", "slope", "bend", "bend_decay", "move"), size))
 
     @virtual
@@ -92,7 +91,7 @@ def _move(shares: Shares, multiplier: float, is_late: bool) -> None:
 def equalise(shares: Shares) -> bool:
     """Find the shares, starting from `log_share`. Returns False if the slopes overflow or never agree."""
     log_share, slope, bend, items = shares.log_share, shares.slope, shares.bend, span(0, shares.count)
-    for rounds in range(_MOST_ROUNDS):
+    for rounds in range(settings.MOST_ROUNDS):
         normalise(shares)
         shares.evaluate()
         shares.multiplier = multiplier = _common_slope(shares)

@@ -139,10 +139,8 @@ def _size_of_step(network: Network, correction: float) -> float:
     for state in range(len(network.live)):
         log_mass = network.log_mass[state] + network.mismatch[state] - network.log_scale[network.component[state]]
         for pair in pairs_of(network, state):
-            growth, log_x = (
-                network.growth[pair] - correction * network.mismatch[state],
-                log_mass + network.log_policy[pair],
-            )
+            growth = network.growth[pair] - correction * network.mismatch[state]
+            log_x = log_mass + network.log_policy[pair]
             if (
                 log_x > math.log(UNDERFLOW) and network.used[pair]
                 if correction

@@ -13,14 +13,12 @@ from occupancy.jit import Indices, Links, Table, Vector, inline, kernel
 from occupancy.jit.sorting import sort_indices
 from occupancy.jit.wide import Wide, excess, minus, plus, put, times, wide_at
 from occupancy.polytope.polytope import Polytope
+from occupancy.solvers import settings
 from occupancy.solvers.general.filling import GreedyFill, fill_in_order, meet_demands
 from occupancy.solvers.general.network import LOG_UNIT, Network, entries_of, span
 from occupancy.solvers.general.rows import add_inflows, find_pivot, layer_pairs, mean_value, set_cost
 from occupancy.solvers.general.sets import Listing, SetRows
 from occupancy.solvers.pieces import Pieces
-
-_STIFFER = 30.0
-_TOLERANCE = 1e-13  # of a state's mass, in a group's demands
 
 
 class TiedRows(SetRows):
@@ -139,7 +137,7 @@ def _measure_sets(rows: TiedRows, layer: int) -> None:
         spare = 1 - rows.free[pair]
         for entry in entries_of(network, pair):
             fill.room[entry], spare = rows.upper[entry] - rows.lower[entry], spare - rows.lower[entry]
-        fill.spare[pair] = spare if network.used[pair] and spare > 2.0**-50 else 0.0
+        fill.spare[pair] = spare if network.used[pair] and spare > settings.ROW_ROUNDING else 0.0
     fill.spare[pool] = fill.row_start[pool + 1] > fill.row_start[pool]
     fill.room[fill.row_start[pool] : fill.row_start[pool + 1]] = 1.0
 
@@ -217,7 +215,7 @@ def _mass_at(network: Network, state: int, value: Wide) -> tuple[float, float]:
 def _common_value(rows: TiedRows, members: Indices, mass: float, value: Wide) -> Wide:
     """The value at which the members' masses sum to `mass`, from one that is too high. Sets their `target`."""
     network = rows.network
-    for _ in range(100):
+    for _ in range(settings.MOST_ROUNDS):
         total = softness = 0.0
         for state in members:
             rows.target[state], own = _mass_at(network, state, value)
@@ -229,7 +227,7 @@ def _common_value(rows: TiedRows, members: Indices, mass: float, value: Wide) ->
             continue
         surplus = math.log(total / mass)
         step = surplus * (total / softness)
-        if not abs(surplus) > 1e-13:
+        if not abs(surplus) > settings.MASS_TOLERANCE:
             break
         value = plus(value, (-step, 0.0))
     return value
@@ -285,13 +283,13 @@ def _settle_group(rows: TiedRows, order: Indices, start: int, end: int) -> bool:
     for at in range(len(group)):
         members[at] = state = group[at]
         fill.demand[state] = rows.target[state] - rows.sure[state]
-        rows.tolerance[state] = _TOLERANCE * rows.target[state]
+        rows.tolerance[state] = settings.MASS_TOLERANCE * rows.target[state]
         if rows.target[state] / network.stiffness[state] > rows.target[leader] / network.stiffness[leader]:
             leader = state
     for state in group:
         network.node[state] = network.home[leader]
         network.shift[state] = excess(wide_at(network.value, leader), wide_at(network.value, state))
-        is_stiff = network.stiffness[state] > _STIFFER * network.stiffness[leader]
+        is_stiff = network.stiffness[state] > settings.FOLLOWING_STIFFNESS * network.stiffness[leader]
         network.follows[state] = leader if is_stiff else -1
     if len(group) == 1:
         return False

@@ -7,21 +7,18 @@ import numpy as np
 from occupancy.jit import Flags
 from occupancy.jit.lanes import padded
 from occupancy.mdp.dynamics import count_entries
+from occupancy.solvers import settings
 from occupancy.solvers.linear.cyclic import DenseCycles, SparseCycles
 from occupancy.solvers.linear.dense import DenseSystem
 from occupancy.solvers.linear.packing import Packing
 from occupancy.solvers.linear.sparse import SparseSystem
 from occupancy.solvers.linear.system import FlowSystem
 
-# Dense blocks win until they hold this many times the entries of compressed rows.
-_DENSE_ADVANTAGE = 8
-_NARROW, _NARROW_WITH_CYCLES, _SMALL_PAIRS = 12, 64, 2000
-
 
 def is_narrow(model: Any) -> bool:
     """Whether it is so small that dense blocks win whatever its entries."""
-    widest = _NARROW if model.dynamics.is_layered else _NARROW_WITH_CYCLES
-    return model.available.size <= _SMALL_PAIRS and max(model.layout.widths) <= widest
+    widest = settings.NARROW if model.dynamics.is_layered else settings.NARROW_WITH_CYCLES
+    return model.available.size <= settings.SMALL_PAIRS and max(model.layout.widths) <= widest
 
 
 def is_dense(model: Any, kept: Flags) -> bool:
@@ -32,7 +29,7 @@ def is_dense(model: Any, kept: Flags) -> bool:
     counts = np.add.reduceat(kept, layout.offsets[:-1], dtype=np.int64)
     dense_entries = int(counts @ counts) + layout.n_actions * int(counts[:-1] @ counts[1:])
     n_pairs = int(padded(counts).sum()) * layout.n_actions
-    return is_layered and dense_entries <= _DENSE_ADVANTAGE * (count_entries(model.dynamics, kept) + n_pairs)
+    return is_layered and dense_entries <= settings.DENSE_ADVANTAGE * (count_entries(model.dynamics, kept) + n_pairs)
 
 
 def system_for(model: Any, kept: Flags, is_coupled: bool = False) -> FlowSystem:

@@ -60,10 +60,8 @@ class DenseSystem(FlowSystem):
     def load(self, dynamics: Dynamics) -> None:
         changed, n_actions = self.changed, self.packing.n_actions
         for layer in range(len(dynamics.first_row)):
-            own, is_repeat = (
-                self.coupling_start[layer] * n_actions,
-                layer > 0 and repeats(self.packing, dynamics, layer),
-            )
+            own = self.coupling_start[layer] * n_actions
+            is_repeat = layer > 0 and repeats(self.packing, dynamics, layer)
             self.table_start[layer] = self.table_start[layer - 1] if is_repeat else own
             if is_repeat:
                 continue
@@ -144,10 +142,8 @@ def expect_layer(system: DenseSystem, layer: int, span: Extent, values: Vector, 
     if next_width == 0:
         clear((ahead, start * n_actions), width * n_actions)
     for successor in range(0, next_width, LANES):
-        (at, rows), factors = (
-            _tiles_into(system, layer, span, successor),
-            repeat_each(values, next_start + successor),
-        )
+        (at, rows) = _tiles_into(system, layer, span, successor)
+        factors = repeat_each(values, next_start + successor)
         for pair in range(start * n_actions, (start + width) * n_actions, LANES):
             sums = column_products(load_tile(transitions, at), factors)
             store(ahead, pair, load(ahead, pair) + sums if successor else sums)

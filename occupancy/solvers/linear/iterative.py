@@ -5,11 +5,10 @@ import numpy as np
 from occupancy.jit import Vector, inline, kernel, virtual
 from occupancy.jit.lanes import LANES, fma, if_less, load, magnitude, splat, store, total, worse, worst_of
 from occupancy.mdp.dynamics import Dynamics
+from occupancy.solvers import settings
 from occupancy.solvers.linear.packing import Packing
 from occupancy.solvers.linear.rows import SparseRows
 from occupancy.solvers.linear.system import TINY
-
-_TYPICAL_ITERATIONS = 20
 
 
 class IterativeSystem(SparseRows):
@@ -34,8 +33,8 @@ class IterativeSystem(SparseRows):
         on_slots = ("scale", "per_mass", "residual", "direction", "rise", "product", "solution")
         on_pairs = {"weight": packing.n_pairs * (1 + 2 * is_coupled), "moved": n_moved}
         self.allocate(dict.fromkeys(on_slots, packing.n_slots) | on_pairs)
-        self.patience = 500 + len(packing.widths)
-        self.work = _TYPICAL_ITERATIONS * 2 * (self.n_entries + packing.n_pairs)
+        self.patience = settings.PATIENCE_BEFORE_FACTOR + len(packing.widths)
+        self.work = settings.TYPICAL_ITERATIONS * 2 * (self.n_entries + packing.n_pairs)
 
     @virtual
     def multiply(self, momentum: float) -> float:

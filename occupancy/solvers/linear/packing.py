@@ -52,10 +52,8 @@ def _assign_slots(packing: Packing, offsets: Const[Indices], kept: Const[Flags])
         for state in range(offsets[layer], offsets[layer + 1]):
             packing.slot_of[state] = start if kept[state] else -1
             for action in range(packing.n_actions if kept[state] else 0):
-                pair, place = (
-                    packing.first_pair[start] + action * packing.stride[start],
-                    state * packing.n_actions + action,
-                )
+                pair = packing.first_pair[start] + action * packing.stride[start]
+                place = state * packing.n_actions + action
                 packing.table_place[pair], packing.packed_place[place] = place, pair
             start += kept[state]
 

@@ -4,8 +4,7 @@ import numpy as np
 
 from occupancy.jit import Indices, Links, Struct, Vector, aligned, inline, kernel
 from occupancy.jit.lanes import LANES, fma, gather, load, load_where, splat, store
-
-_GATHER_COST = 3  # in loads of consecutive numbers
+from occupancy.solvers import settings
 
 
 class Slices(Struct):
@@ -23,7 +22,7 @@ class Slices(Struct):
         self.start, other_start, ends = np.zeros((3, shape[0] // LANES + 1), np.uint32)
         order, terms, lengths = np.empty(len(rows), np.uint32), np.full(shape[1] + LANES, -1), np.empty(LANES, np.int64)
         _measure(self, rows, columns, order, ends, other_start, terms, lengths)
-        if other_start[-1] <= _GATHER_COST * int(self.start[-1]):
+        if other_start[-1] <= settings.GATHER_COST * int(self.start[-1]):
             self.start, self.is_banded = other_start, True
         n_terms = int(self.start[-1])
         self.column = np.empty(n_terms * (1 if self.is_banded else LANES), np.uint32)

@@ -9,12 +9,11 @@ how long the model remembers an action: up to the square root of the horizon, an
 from occupancy.jit import Vector, inline, kernel
 from occupancy.jit.lanes import LANES, fma, if_less, load, splat, store, total
 from occupancy.mdp.dynamics import Dynamics
+from occupancy.solvers import settings
 from occupancy.solvers.linear.iterative import IterativeSystem, iterate, keep_weights, start_iterating, unscale
 from occupancy.solvers.linear.packing import Packing
 from occupancy.solvers.linear.rows import expect_layer, spread_layer
 from occupancy.solvers.linear.system import weigh
-
-_CACHED_PAIRS = 200_000
 
 
 class SparseSystem(IterativeSystem):
@@ -23,7 +22,7 @@ class SparseSystem(IterativeSystem):
     keeps_layers: bool  # else `moved` holds one layer at a time, as memory sets the pace
 
     def __init__(self, packing: Packing, is_coupled: bool, dynamics: Dynamics) -> None:
-        self.keeps_layers = packing.n_pairs <= _CACHED_PAIRS
+        self.keeps_layers = packing.n_pairs <= settings.CACHED_PAIRS
         n_moved = packing.n_pairs if self.keeps_layers else int(packing.widths.max()) * packing.n_actions
         super().__init__(packing, is_coupled, dynamics, n_moved)
 

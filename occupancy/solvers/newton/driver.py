@@ -3,6 +3,7 @@
 import numpy as np
 
 from occupancy.jit import inline
+from occupancy.solvers import settings
 from occupancy.solvers.engine import CONVERGED, MASS_TOO_SMALL, OUT_OF_ITERATIONS, STALLED
 from occupancy.solvers.newton.anchor import anchor, take_levels
 from occupancy.solvers.newton.polish import is_exact, measure, note_solve, polish_step, wants_new_factor
@@ -11,16 +12,10 @@ from occupancy.solvers.newton.state import POLISH, SEARCH, refactorise
 from occupancy.solvers.newton.sweeps import sweep_back, sweep_forward
 from occupancy.status import FAILED, PAUSED, READY
 
-# x inherits k times the slack's relative error. This bound on their product keeps that under 1e-11.
-_MOST_ROUNDING = 5e4
-_PATIENCE = 150  # iterations
-_POLISH_RANGE = 1.2
-_SWEEP_RANGE = 8.0
-
 
 @inline
 def _needs_anchor(newton: Searching) -> bool:
-    return not 0 < newton.rounding * newton.most_elastic < _MOST_ROUNDING
+    return not 0 < newton.rounding * newton.most_elastic < settings.DUAL_ROUNDING
 
 
 @inline
@@ -36,7 +31,7 @@ def _end(newton: Searching, outcome: int) -> None:
 @inline
 def _count_iteration(newton: Searching, residual: float) -> bool:
     newton.error = residual
-    if newton.iterations >= min(newton.max_iterations, _PATIENCE):
+    if newton.iterations >= min(newton.max_iterations, settings.DUAL_PATIENCE):
         _end(newton, OUT_OF_ITERATIONS)
         return False
     newton.iterations += 1
@@ -55,7 +50,7 @@ def _search(newton: Searching) -> None:
                 _end(newton, STALLED)
             newton.factor_steps = 2  # a polishing step with this factor is no longer a true Newton step
     else:
-        newton.handover /= 8  # should polishing fail, the search goes further next time
+        newton.handover /= settings.HANDOVER_FALL  # should polishing fail, the search goes further next time
         if newton.is_dense and newton.iterations and not newton.factor_is_usable:
             refactorise(newton)
             newton.factor_steps = 2
@@ -91,7 +86,7 @@ def _sweep(newton: Searching) -> None:
     residual = sweep_forward(newton)
     if is_exact(newton, residual):
         _finish(newton, residual)
-    elif not residual < _SWEEP_RANGE:
+    elif not residual < settings.SWEEP_RANGE:
         _enter(newton, SEARCH)
     elif not wants_new_factor(newton, residual):
         if _count_iteration(newton, residual) and not sweep_back(newton, residual):
@@ -107,9 +102,10 @@ def _sweep(newton: Searching) -> None:
 @inline
 def _polish(newton: Searching) -> None:
     residual = measure(newton)
+    is_diverging = residual > max(newton.residual, settings.SAFE_RESIDUAL) and newton.factor_steps == 1
     if is_exact(newton, residual):
         _finish(newton, residual)
-    elif not residual < _POLISH_RANGE or (residual > max(newton.residual, 1e-3) and newton.factor_steps == 1):
+    elif not residual < settings.POLISH_RANGE or is_diverging:
         _enter(newton, SEARCH)
     elif _count_iteration(newton, residual) and not polish_step(newton, residual):
         _take_back_step(newton)

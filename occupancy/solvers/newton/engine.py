@@ -11,6 +11,7 @@ from occupancy.jit.lanes import LANES, gather, if_less, load, magnitude, splat, 
 from occupancy.mdp.dynamics import expectation
 from occupancy.polytope.problem import Problem, Solution
 from occupancy.regularisers.separable import write_slopes
+from occupancy.solvers import settings
 from occupancy.solvers.engine import NO_TABLE, NO_VECTOR, Carried, Multipliers, Sensitivity
 from occupancy.solvers.flows import UNIT, factorise_weights, horizon_of, unpack, worst_share
 from occupancy.solvers.linear.packing import pair_of
@@ -21,7 +22,6 @@ from occupancy.solvers.newton.links import SumLink, link_of, sum_penalty
 from occupancy.solvers.newton.search import Searching
 from occupancy.solvers.newton.state import refactorise, reset
 from occupancy.solvers.pool import idle_of_model
-from occupancy.solvers.settings import GRADIENT_TOLERANCE
 from occupancy.status import READY
 
 _CARRIED = (
@@ -47,12 +47,10 @@ class DualNewton(Searching):
 
     def start(self, problem: Problem, guess: Solution | None) -> None:
         """If the guess is its own last answer, it goes on from all that this solve left."""
-        dynamics, regulariser, last, self.last_x = (
-            problem.polytope.model.dynamics,
-            problem.regulariser,
-            self.last_x,
-            None,
-        )
+        dynamics = problem.polytope.model.dynamics
+        regulariser = problem.regulariser
+        last = self.last_x
+        self.last_x = None
         if self.dynamics is not dynamics:
             self.dynamics, last = dynamics, None
             self.system.load(dynamics)
@@ -194,7 +192,7 @@ def _respond(newton: DualNewton, loss: Const[Table], change: Table, rises: Vecto
         refactorise(newton)
     for pair in range(0, packing.n_pairs, LANES):
         store(newton.change, pair, gather(loss, packing.table_place, pair) * newton.rate)
-    first_size, system.reduction = _imbalance_of_change(newton), 1e-12
+    first_size, system.reduction = _imbalance_of_change(newton), settings.EXACT_FORCING
     solve_scaled(system, step, newton.scale)
     for state, slot in enumerate(packing.slot_of):
         rises[state] = step[slot] / newton.rate if newton.reachable[state] else 0.0
@@ -205,4 +203,5 @@ def _respond(newton: DualNewton, loss: Const[Table], change: Table, rises: Vecto
             store(newton.change, pair, load(newton.change, pair) + load(ahead, pair) - load(step, slot))
     size = _imbalance_of_change(newton)
     unpack(newton, newton.previous, 1 / UNIT, change)
-    return worst_share(newton, step) * horizon_of(newton) <= GRADIENT_TOLERANCE * (size + 1e-3 * first_size)
+    allowed = settings.GRADIENT_TOLERANCE * (size + settings.CANCELLED_GRADIENT * first_size)
+    return worst_share(newton, step) * horizon_of(newton) <= allowed

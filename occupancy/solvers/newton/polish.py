@@ -18,20 +18,17 @@ from occupancy.jit.lanes import (
     worse,
     worst_of,
 )
+from occupancy.solvers import settings
 from occupancy.solvers.flows import UNIT_EXPONENT, copy, horizon_of
 from occupancy.solvers.linear.system import TINY
 from occupancy.solvers.newton.state import NewtonState, refactorise, solve_for_step, take_logarithms
-
-_SLOWEST_CONTRACTION = 0.25
-_EPSILON = 2.0**-52
-_SHORT_STEP = 1e-3  # its fifth power is below rounding
 
 
 @inline
 def set_flow(newton: NewtonState) -> None:
     """Set `flow` from the slack, and `inflow` to what starts at each state."""
     flow, k = newton.flow, newton.link.exponent
-    if newton.residual < np.inf and newton.step_size < _SHORT_STEP and newton.link.is_power and k >= 1:
+    if newton.residual < np.inf and newton.step_size < settings.SERIES_STEP and newton.link.is_power and k >= 1:
         # The last step left each slack's relative change d in `change`. This is the series of (1 + d) ** -k.
         second = k * (k + 1) / 2
         third = -second * (k + 2) / 3
@@ -69,7 +66,7 @@ def measure(newton: NewtonState) -> float:
 
 @inline
 def _is_near_rounding(newton: NewtonState, residual: float) -> bool:
-    return residual <= 8 * _EPSILON * (newton.most_elastic + 500)
+    return residual <= settings.SLACK_ROUNDING * (newton.most_elastic + settings.LOG_X_RANGE)
 
 
 @inline
@@ -104,7 +101,7 @@ def wants_new_factor(newton: NewtonState, residual: float) -> bool:
         return False
     # The best time to renew is when a solve costs more than the factor's average so far, its own cost included.
     is_old = newton.recent_steps * newton.factor_age > newton.factor_total + newton.system.refactor_cost
-    return is_old or residual > _SLOWEST_CONTRACTION * newton.residual
+    return is_old or residual > settings.SLOWEST_CONTRACTION * newton.residual
 
 
 Sizes = tuple[Lanes, Lanes]  # the largest relative changes so far: of a slack, and of an x if the link is no power
@@ -135,7 +132,7 @@ def note_step(newton: NewtonState, residual: float, sizes: Sizes) -> bool:
     newton.step_size = relative * newton.link.exponent if newton.link.is_power else largest(sizes[1])
     newton.residual, newton.rounding = residual, (newton.rounding + 1) / (1 - relative)
     newton.factor_steps += 1
-    return newton.step_size < 2.5 and relative < 0.75
+    return newton.step_size < settings.LONGEST_POLISH and relative < settings.MOST_SLACK_SHARE
 
 
 @kernel
@@ -146,8 +143,8 @@ def polish_step(newton: NewtonState, residual: float) -> bool:
         refactorise(newton)
     # The step's own error is about the residual squared, and nothing is gained below the tolerance.
     enough = newton.tolerance / horizon_of(newton) / residual / 4
-    loosest = 1e-3 if _is_near_rounding(newton, residual / 4) else 0.1  # there the step must count as a true one
-    solve_for_step(newton, min(max(residual, enough, 1e-4), loosest))
+    loosest = settings.TRUE_FORCING if _is_near_rounding(newton, residual / 4) else settings.LOOSEST_FORCING
+    solve_for_step(newton, min(max(residual, enough, settings.TIGHTEST_FORCING), loosest))
     newton.system.expect(0, horizon_of(newton), newton.step, newton.change)
     for slot in range(0, packing.n_slots, LANES):
         sizes = move_slack(newton, packing.first_pair[slot], packing.stride[slot], load(newton.step, slot), sizes)

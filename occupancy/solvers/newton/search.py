@@ -23,18 +23,10 @@ from occupancy.jit.lanes import (
     store,
     total,
 )
+from occupancy.solvers import settings
 from occupancy.solvers.flows import copy, horizon_of, share_inflows
 from occupancy.solvers.linear.system import TINY
 from occupancy.solvers.newton.state import NewtonState, refactorise, solve_for_step, take_logarithms
-
-# The factors by which a state's least slack may change in a step. Over a long horizon the first mismatches are
-# hundreds of bits, and a step that answered them in full would turn the whole policy around.
-_LEVEL_FLOOR, _LEVEL_CEILING = 0.6, 4.0
-# A floor that binds passes the rest of the move back a layer. It must not pile up in states that are too heavy already.
-_HEAVY_FLOOR = 0.9
-_SHORTEST_STEP = 1e-4
-_REDUCTION = 0.15
-_LOCAL_GAIN = 0.125  # of the merit, for which a step without a factor is worth repeating
 
 
 class Searching(NewtonState):
@@ -61,17 +53,17 @@ class Searching(NewtonState):
             _aim_locally(self)
             shrinkage = _try_step(self, 1.0)
             self.follow_policy()
-            self.is_local = self.merit < _LOCAL_GAIN * merit
+            self.is_local = self.merit < settings.LOCAL_GAIN * merit
             if self.merit < merit:
                 self.rounding = (self.rounding + 1) * shrinkage
                 return True
             copy(self.previous, self.slack)
             self.follow_policy()
         _find_direction(self)
-        while length > _SHORTEST_STEP:
+        while length > settings.SHORTEST_STEP:
             shrinkage = _try_step(self, length)
             self.follow_policy()
-            if self.merit < merit * (1 - 1e-4 * length):
+            if self.merit < merit * (1 - settings.ARMIJO * length):
                 self.rounding = (self.rounding + 1) * shrinkage
                 return True
             length /= 2
@@ -90,7 +82,7 @@ def _aim_locally(newton: NewtonState) -> None:
             weight = fma(load(newton.flow, pair), load(newton.elasticity, pair) / load(newton.slack, pair), weight)
         bits = load(newton.inflow, slot) / weight * load(newton.mismatch, slot) / level
         store(newton.step, slot, level * exp2(0.0 - bits, 0.0))
-        store(newton.floor, slot, splat(1 / _LEVEL_CEILING))
+        store(newton.floor, slot, splat(1 / settings.LEVEL_CEILING))
     copy(newton.slack, newton.previous)
 
 
@@ -98,18 +90,18 @@ def _aim_locally(newton: NewtonState) -> None:
 def _find_direction(newton: NewtonState) -> None:
     """Set `step` to Newton's change of V, and each state's `floor`."""
     packing, surplus, elasticity = newton.packing, newton.change, newton.most_elastic
-    most_gain = (1 - _LEVEL_FLOOR) * elasticity  # other states must not count on more than the floor allows
+    most_gain = (1 - settings.LEVEL_FLOOR) * elasticity  # other states must not count on more than the floor allows
     refactorise(newton)
     for slot in range(0, packing.n_slots, LANES):
         mismatch = smaller(load(newton.mismatch, slot) * math.log(2.0), splat(most_gain))
-        floor = fma(mismatch, -_LEVEL_FLOOR / elasticity, _LEVEL_FLOOR)
-        store(newton.floor, slot, smaller(larger(floor, splat(_LEVEL_FLOOR)), splat(_HEAVY_FLOOR)))
+        floor = fma(mismatch, -settings.LEVEL_FLOOR / elasticity, settings.LEVEL_FLOOR)
+        store(newton.floor, slot, smaller(larger(floor, splat(settings.LEVEL_FLOOR)), splat(settings.HEAVY_FLOOR)))
         store(newton.step, slot, load(newton.inflow, slot) * mismatch)
         for action in range(packing.n_actions):
             pair = packing.first_pair[slot] + action * packing.stride[slot]
             store(surplus, pair, load(newton.flow, pair) * (0.0 - mismatch))
     newton.system.spread(0, horizon_of(newton), surplus, newton.step)
-    solve_for_step(newton, _REDUCTION)
+    solve_for_step(newton, settings.SEARCH_FORCING)
     copy(newton.slack, newton.previous)
 
 
@@ -132,7 +124,7 @@ def _try_step(newton: NewtonState, length: float) -> float:
                 least = smaller(load(previous, pair) + load(change, pair), least)
             level = load(newton.step, slot) if newton.is_local else least - load(newton.step, slot) * length
             level = larger(level, old_level * load(newton.floor, slot))
-            level = smaller(level, old_level * _LEVEL_CEILING)
+            level = smaller(level, old_level * settings.LEVEL_CEILING)
             store(taken, slot, if_less(least, np.inf, least - level, 0.0))
             for action in range(packing.n_actions):
                 pair = first + action * stride

@@ -12,12 +12,10 @@ from occupancy.jit import Table, Vector, inline, kernel
 from occupancy.jit.lanes import LANES, if_less, load, log2, store
 from occupancy.polytope.problem import Problem
 from occupancy.regularisers.link import NO_MASS, Link, elasticity_at, slack_at
+from occupancy.solvers import settings
 from occupancy.solvers.flows import UNIT_EXPONENT, Flows, factorise_weights, set_sources
 from occupancy.solvers.linear.dense import DenseSystem
 from occupancy.solvers.linear.system import solve_scaled
-
-# The Hessian's weights may span this many binary digits.
-_WEIGHT_RANGE = 1800.0
 
 SEARCH, POLISH = 1, 2  # the phases of a solve, which ends as READY or FAILED
 
@@ -82,13 +80,13 @@ def begin(newton: NewtonState, phase: int) -> None:
     """Start a new solve in the given phase. If `rounding` is inf, it starts from `level`, else from `slack`."""
     newton.phase, newton.iterations, newton.residual = phase, 0, np.inf
     newton.is_sweeping = newton.is_dense and newton.factor_is_usable
-    newton.handover, newton.is_local, newton.factorisations = 0.5, True, 0
+    newton.handover, newton.is_local, newton.factorisations = settings.HANDOVER, True, 0
 
 
 @inline
 def _log_source(link: Link) -> float:
     """The logarithm of the least x whose weight in the Hessian is within range."""
-    floor = -_WEIGHT_RANGE * math.log(2)
+    floor = -settings.DUAL_WEIGHT_BITS * math.log(2)
     if link.is_power:
         return floor / (1 + 1 / link.exponent)
     low, high = floor, 0.0
@@ -108,7 +106,7 @@ def reset(newton: NewtonState) -> None:
     # Tsallis regulariser, too small to show in any x. Where it is not, a solve that gets near it fails.
     link, log_source = newton.link, _log_source(newton.link)
     source = math.exp(log_source + UNIT_EXPONENT * math.log(2))
-    newton.least_mass = source * 1e15 if log_source > -800 else 0.0
+    newton.least_mass = source * settings.SOURCE_MARGIN if log_source > settings.LOG_SOURCE else 0.0
     set_sources(newton, 1.0, source)
     newton.most_elastic = link.exponent
     for log_x in (-3.0, -10.0, -30.0, -100.0, -300.0, -690.0):

@@ -4,6 +4,7 @@ import numpy as np
 
 from occupancy.jit import inline, kernel
 from occupancy.jit.lanes import LANES, if_less, load, splat, total, worse, worst_of
+from occupancy.solvers import settings
 from occupancy.solvers.engine import CONVERGED, ILL_CONDITIONED, OUT_OF_ITERATIONS
 from occupancy.solvers.flows import UNIT, copy, factorise_weights
 from occupancy.solvers.primal_dual.point import (
@@ -19,12 +20,6 @@ from occupancy.solvers.primal_dual.response import react
 from occupancy.solvers.primal_dual.state import PrimalDual
 from occupancy.solvers.primal_dual.step import carry_off, find_imbalances, find_step
 from occupancy.status import FAILED, PAUSED, READY
-
-MOST_MAGNIFIED = 3e4  # past that, the rounding of a flow, a slope or a budget could show in the ninth digit
-_MOST_ROUNDING = 1e5
-_PATIENCE = 40
-_LEAST_MASS = 1e-120 * UNIT
-_DRIFT_PER_COST = 0.015
 
 
 @inline
@@ -46,13 +41,12 @@ def _measure_depth(newton: PrimalDual) -> None:
     copy(surplus, newton.step)
     if newton.system.is_closed:
         newton.step[heaviest] -= surplus.sum()
-    carry_off(newton, newton.step, newton.change, 0.3, (0.0, 0.3))
+    carry_off(newton, newton.step, newton.change, settings.DEPTH_FORCING, (0.0, settings.DEPTH_FORCING))
     newton.depth, newton.has_depth = max(2 * react(newton, newton.change), 1.0), True
     find_imbalances(newton, 0.0, left)
     for slot in range(len(left)):  # states that have lost all links to the rest cannot shed theirs
-        if not (
-            abs(left[slot] + surplus[slot]) <= 0.6 * surplus[slot] or (newton.system.is_closed and slot == heaviest)
-        ):
+        has_shed = abs(left[slot] + surplus[slot]) <= 2 * settings.DEPTH_FORCING * surplus[slot]
+        if not (has_shed or (newton.system.is_closed and slot == heaviest)):
             newton.depth = np.inf
 
 
@@ -86,18 +80,18 @@ def _is_trustworthy(newton: PrimalDual) -> bool:
     for index in range(len(border.limits)):
         if prices.is_moving[index]:
             steepness = border.steepest[index] * border.spent_size[index] / prices.fall[index, index]
-            if not 0 < max(steepness, 1.0) / prices.factor[index, index] < MOST_MAGNIFIED or not steepness > 0:
+            if not 0 < max(steepness, 1.0) / prices.factor[index, index] < settings.MOST_MAGNIFIED or not steepness > 0:
                 return False
-        elif not prices.overspent[index] < -1e-9 * border.spent_size[index]:
+        elif not prices.overspent[index] < -settings.NEARLY_MET * border.spent_size[index]:
             return False
-    return newton.noise < MOST_MAGNIFIED
+    return newton.noise < settings.MOST_MAGNIFIED
 
 
 @inline
 def _has_masses(newton: PrimalDual) -> bool:
-    missing = splat(0.0)
+    missing, least = splat(0.0), settings.PRIMAL_DUAL_LEAST_MASS * UNIT
     for slot in range(0, len(newton.source), LANES):
-        missing += if_less(_LEAST_MASS, load(newton.inflow, slot), 0.0, load(newton.source, slot))
+        missing += if_less(least, load(newton.inflow, slot), 0.0, load(newton.source, slot))
     return total(missing) == 0
 
 
@@ -110,7 +104,7 @@ def _begin(newton: PrimalDual) -> None:
         follow_slack(newton)
     newton.iterations, newton.factorisations, newton.size, newton.is_begun = 0, 0, np.inf, True
     newton.has_depth, newton.has_start = not newton.measures_depth, False
-    newton.depth = 10.0 if newton.measures_depth else newton.depth
+    newton.depth = settings.FIRST_DEPTH if newton.measures_depth else newton.depth
 
 
 @inline
@@ -125,23 +119,24 @@ def iterate(newton: PrimalDual) -> int:
     if not newton.is_begun:
         _begin(newton)
     for _ in range(1 if newton.is_verbose else newton.pause_after):
-        if newton.iterations >= min(_PATIENCE, newton.max_iterations):
+        if newton.iterations >= min(settings.PRIMAL_DUAL_PATIENCE, newton.max_iterations):
             return _end(newton, OUT_OF_ITERATIONS)
         newton.iterations += 1
-        needs_depth = newton.size < 1e-2 and not newton.has_depth
-        renew_weights(newton, 1e-3 if needs_depth else _DRIFT_PER_COST * max(newton.system.refactor_cost, 2.0))
+        needs_depth = newton.size < settings.DEPTH_STEP and not newton.has_depth
+        most_drift = settings.DRIFT_PER_COST * max(newton.system.refactor_cost, 2.0)
+        renew_weights(newton, settings.FRESH_DRIFT if needs_depth else most_drift)
         if needs_depth:
             _measure_depth(newton)
         set_cause(newton)
         size, was_anchored = find_step(newton, 1.0), newton.is_anchored
-        if not (size < np.inf and newton.depth < MOST_MAGNIFIED) or newton.system.has_given_up:
+        if not (size < np.inf and newton.depth < settings.MOST_MAGNIFIED) or newton.system.has_given_up:
             return _end(newton, ILL_CONDITIONED)
         newton.error = _error_after(newton, max(size, newton.imbalance))
         newton.size = max(size, newton.imbalance)
         move_multipliers(newton)
         grow(newton, size)
         if newton.error <= newton.tolerance and newton.has_depth:
-            if was_anchored or _rounding_effect(newton) < _MOST_ROUNDING:
+            if was_anchored or _rounding_effect(newton) < settings.PRIMAL_DUAL_ROUNDING:
                 return _end(newton, CONVERGED if _is_trustworthy(newton) and _has_masses(newton) else ILL_CONDITIONED)
             anchor(newton)
     return PAUSED

@@ -10,16 +10,16 @@ from occupancy.jit.direct import call_unchecked
 from occupancy.jit.lanes import LANES, gather, load, store
 from occupancy.polytope.problem import Problem, Solution
 from occupancy.regularisers.separable import Regulariser
+from occupancy.solvers import settings
 from occupancy.solvers.engine import NO_TABLE, NO_VECTOR, Carried, Multipliers, Sensitivity
 from occupancy.solvers.flows import UNIT, copy, factorise_weights, unpack, worst_share
 from occupancy.solvers.pieces import Pieces
 from occupancy.solvers.pool import idle_of_model
-from occupancy.solvers.primal_dual.driver import MOST_MAGNIFIED, iterate, renew_weights
+from occupancy.solvers.primal_dual.driver import iterate, renew_weights
 from occupancy.solvers.primal_dual.point import forget_multipliers, shift_slack, start_at, take_multipliers, take_x
 from occupancy.solvers.primal_dual.response import evaluate, react
 from occupancy.solvers.primal_dual.state import PrimalDual, divide_by_rates, pose
 from occupancy.solvers.primal_dual.step import find_imbalances, find_step, spent
-from occupancy.solvers.settings import GRADIENT_TOLERANCE
 
 
 @functools.lru_cache(maxsize=1)
@@ -34,7 +34,7 @@ def _targets(regulariser: Regulariser) -> tuple[str, ...]:
 def suits_primal_dual(problem: Problem) -> bool:
     """Whether the primal-dual method can try it."""
     polytope = problem.polytope
-    is_near = polytope.discount == 1 or polytope.discount < 1 - 1 / MOST_MAGNIFIED
+    is_near = polytope.discount == 1 or polytope.discount < 1 - 1 / settings.MOST_MAGNIFIED
     has_states = polytope.goal is None or bool(polytope.reachable.any())
     return polytope.is_known and is_near and bool(_targets(problem.regulariser)) and has_states
 
@@ -117,10 +117,8 @@ class PrimalDualNewton(PrimalDual):
         return Sensitivity(change, both[: len(x)], NO_VECTOR, both[len(x) : len(x) + self.border.n_budgets])
 
     def carried(self) -> Carried:
-        border, names = (
-            self.border,
-            ("bits", "slack", "rounding_bound", "rises", "factored", "drift", "is_cold", "has_start"),
-        )
+        border = self.border
+        names = ("bits", "slack", "rounding_bound", "rises", "factored", "drift", "is_cold", "has_start")
         yield from ((self, name) for name in names)
         yield from ((border, name) for name in ("has_effect", "changes", "rises", "steepest", "leftover"))
         yield from ((border.prices, name) for name in ("price", "fall"))
@@ -168,7 +166,7 @@ def _write_multipliers(newton: PrimalDual, both: Vector, elsewhere: float) -> No
 def _respond(newton: PrimalDual, loss: Const[Table], change: Table, both: Vector) -> bool:
     """Returns whether the changes of x keep the flows in balance and the budgets met. The multipliers are lost."""
     border = newton.border
-    renew_weights(newton, 1e-8)
+    renew_weights(newton, settings.GRADIENT_TOLERANCE)
     for pair in range(0, len(newton.cause), LANES):
         store(newton.cause, pair, gather(loss, newton.packing.table_place, pair) * load(newton.used, pair) * newton.eta)
     if newton.system.refactor_cost == 0:  # its effects were rough
@@ -177,11 +175,12 @@ def _respond(newton: PrimalDual, loss: Const[Table], change: Table, both: Vector
     size = find_step(newton, 0.0)
     for index in range(len(border.limits)):
         if border.prices.is_moving[index]:
-            error = max(error, abs(spent(newton, index, 0.0)) / border.spent_size[index] * MOST_MAGNIFIED)
+            error = max(error, abs(spent(newton, index, 0.0)) / border.spent_size[index] * settings.MOST_MAGNIFIED)
         border.prices.price[index, 0] = border.moves[index]
     for slot in range(len(newton.step)):
         newton.rises[0, slot], newton.rises[1, slot] = newton.step[slot] / newton.eta, 0.0
     _write_multipliers(newton, both, 0.0)
     find_imbalances(newton, 0.0, newton.step)
     unpack(newton, newton.growth, 1 / UNIT, change)
-    return error + worst_share(newton, newton.step) * newton.depth <= GRADIENT_TOLERANCE * (size + 1e-3 * first_size)
+    allowed = settings.GRADIENT_TOLERANCE * (size + settings.CANCELLED_GRADIENT * first_size)
+    return error + worst_share(newton, newton.step) * newton.depth <= allowed

@@ -22,16 +22,12 @@ from occupancy.jit.lanes import (
 from occupancy.jit.wide import minus, plus, times
 from occupancy.mdp.precise import precise_expectation
 from occupancy.regularisers.link import NO_MASS
+from occupancy.solvers import settings
 from occupancy.solvers.flows import UNIT_EXPONENT, copy, horizon_of, share_inflows
 from occupancy.solvers.linear.packing import pair_of
 from occupancy.solvers.primal_dual.response import LN2, evaluate, react
 from occupancy.solvers.primal_dual.state import PrimalDual
 from occupancy.solvers.primal_dual.step import add_times, follow_rise
-
-_SHORT = 0.02
-_STEEPEST = 0.2  # the share of its slope that a rising x sheds before its logarithm goes on in a straight line
-_MOST_GAIN = 1.0  # bits by which an x may pass its state's mass
-_FAR = 0.05  # after a longer step, the policy is a better guide to the masses than the step is
 
 
 @inline
@@ -41,22 +37,23 @@ def _curved_growth(growth: Lanes, curve: Lanes, is_short: bool) -> Lanes:
     near = growth * fma(fma(fma(share, 0.25, 1 / 3), share, 0.5), share, 1.0)
     if is_short:
         return near
-    far = (larger(share - _STEEPEST, 0.0) - log2(1.0 - smaller(share, _STEEPEST)) * LN2) / curve
-    return if_less(magnitude(share), _SHORT, near, far)
+    steepest = settings.PRIMAL_DUAL_RISE
+    far = (larger(share - steepest, 0.0) - log2(1.0 - smaller(share, steepest)) * LN2) / curve
+    return if_less(magnitude(share), settings.SERIES_GROWTH, near, far)
 
 
 @kernel
 def grow(newton: PrimalDual, size: float) -> None:
     """Move x by `growth`, which has this size, and take the regulariser's derivatives there."""
-    packing, is_short = newton.packing, size < 1e-3 * _SHORT
+    packing, is_short = newton.packing, size < 1e-3 * settings.SERIES_GROWTH
     for slot in range(0, packing.n_slots, LANES):
-        most = splat(np.inf) if is_short else log2(load(newton.inflow, slot)) + (_MOST_GAIN - UNIT_EXPONENT)
+        most = splat(np.inf) if is_short else log2(load(newton.inflow, slot)) + (settings.MOST_GAIN - UNIT_EXPONENT)
         for action in range(packing.n_actions):
             pair = packing.first_pair[slot] + action * packing.stride[slot]
             growth = _curved_growth(load(newton.growth, pair), load(newton.curve, pair), is_short)
             store(newton.bits, pair, smaller(most, fma(growth, 1 / LN2, load(newton.bits, pair))))
     newton.drift += size
-    if size > _FAR:
+    if size > settings.FAR_STEP:
         rebalance(newton)
     evaluate(newton, newton.coefficients)
 

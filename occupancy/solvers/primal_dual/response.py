@@ -118,27 +118,21 @@ def _couple(newton: PrimalDual, slot: int, lift: Lanes, softness: Lanes) -> Lane
     earlier_slope = mean_entropy = stiffness = splat(0.0)
     for action in range(packing.n_actions):
         pair = first + action * stride
-        share, inverse_bend, own_bend = (
-            load(newton.flow, pair) * per_mass,
-            load(newton.inverse_bend, pair),
-            load(newton.along, pair),
-        )
+        share = load(newton.flow, pair) * per_mass
+        inverse_bend = load(newton.inverse_bend, pair)
+        own_bend = load(newton.along, pair)
         entropy, steepness = load(newton.entropy, pair), load(newton.rest_bend, pair)
         # How x grows with the mass, and the share of new mass that goes to the other actions.
-        elasticity, left = (
-            (lift + entropy + steepness) * inverse_bend,
-            (own_bend + entropy * load(newton.rest, pair) - share * lift) * inverse_bend,
-        )
+        elasticity = (lift + entropy + steepness) * inverse_bend
+        left = (own_bend + entropy * load(newton.rest, pair) - share * lift) * inverse_bend
         stiffness += share * (elasticity * elasticity * own_bend + (elasticity - 1.0) * (elasticity - 1.0) * entropy)
         stiffness, mean_entropy = fma(steepness * left, left, stiffness), fma(share, entropy, mean_entropy)
         store(newton.along, pair, elasticity)
         store(newton.slope, pair, load(newton.slope, pair) + earlier_slope)
         earlier_slope += load(newton.rest_slope, pair)
     is_live = load(newton.source, slot)
-    along, across = (
-        if_less(0.0, is_live, 1.0 / root(mass * stiffness), 0.0),
-        if_less(0.0, is_live, 1.0 / root(mass * softness), 0.0),
-    )
+    along = if_less(0.0, is_live, 1.0 / root(mass * stiffness), 0.0)
+    across = if_less(0.0, is_live, 1.0 / root(mass * softness), 0.0)
     store(newton.across, slot, across)
     for action in range(packing.n_actions):
         pair = first + action * stride

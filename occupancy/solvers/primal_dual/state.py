@@ -5,12 +5,12 @@ import numpy as np
 from occupancy.jit import Const, Flags, Mask, Struct, Table, Vector, inline, kernel
 from occupancy.jit.lanes import LANES, gather, if_less, load, splat, store
 from occupancy.polytope.problem import Problem
+from occupancy.solvers import settings
 from occupancy.solvers.budgets.prices import Prices
 from occupancy.solvers.flows import Flows, set_sources
 from occupancy.solvers.linear.system import state_sums
 from occupancy.solvers.pieces import COMPLEMENT, POLICY, Pieces
 
-_SOURCE = 1e-60  # in units
 _ON_PAIRS = ("used", "bits", "slope", "inverse_bend", "curve", "cause", "growth", "rounding_bound")
 _ON_COUPLED_PAIRS = ("along", "rest", "rest_slope", "rest_bend", "entropy")
 
@@ -106,7 +106,7 @@ def pose(
     packing, pieces, border, system = newton.packing, newton.pieces, newton.border, newton.system
     newton.eta, newton.is_cold, newton.is_begun = eta, True, False
     newton.depth = 1 / (1 - system.discount) if system.discount < 1 else len(packing.counts)
-    set_sources(newton, 1.0 - system.is_closed, _SOURCE)
+    set_sources(newton, 1.0 - system.is_closed, settings.PRIMAL_DUAL_SOURCE)
     for pair in range(np.uint64(support.size)):
         newton.loss.flat[pair] = loss.flat[pair]
         if packing.packed_place[pair] < packing.n_pairs:

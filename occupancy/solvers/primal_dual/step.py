@@ -4,13 +4,12 @@ import numpy as np
 
 from occupancy.jit import Vector, inline, kernel
 from occupancy.jit.lanes import LANES, fma, load, magnitude, splat, store, total
+from occupancy.solvers import settings
 from occupancy.solvers.budgets.prices import settle_prices
 from occupancy.solvers.flows import UNIT, horizon_of, worst_share
 from occupancy.solvers.linear.system import TINY, solve_scaled
 from occupancy.solvers.primal_dual.response import react
 from occupancy.solvers.primal_dual.state import PrimalDual
-
-_EFFECT_REDUCTION = 1e-3
 
 
 @kernel
@@ -93,7 +92,7 @@ def _meet_budgets(newton: PrimalDual, present: float) -> None:
     for _ in range(3 * len(border.limits) + 3):
         for index in range(len(border.limits)):
             if prices.is_moving[index] and not border.has_effect[index]:
-                _find_effect(newton, index, _EFFECT_REDUCTION if present else 1e-12)
+                _find_effect(newton, index, settings.TRUE_FORCING if present else settings.EXACT_FORCING)
         if settle_prices(prices, border.n_budgets if present else 0, border.moves):
             break
     else:
@@ -117,7 +116,9 @@ def find_step(newton: PrimalDual, present: float) -> float:
     find_imbalances(newton, present, newton.step)
     # The step's own error is about its square, and nothing is gained below the tolerance.
     aim = max(min(size, newton.size) ** 2 / 10, newton.tolerance / newton.depth / 4)
-    carry_off(newton, newton.step, newton.change, aim * present, (3e-4, 0.1) if present else (1e-12, 1e-12))
+    exact = settings.EXACT_FORCING
+    forcing = (settings.TIGHTEST_FORCING, settings.LOOSEST_FORCING) if present else (exact, exact)
+    carry_off(newton, newton.step, newton.change, aim * present, forcing)
     add_times(newton.cause, 1.0, newton.change)
     size = react(newton, newton.cause)
     if len(newton.border.limits):
