@@ -97,6 +97,18 @@ def test_layers_that_share_a_table_solve_as_if_they_did_not(reachable_at_once, m
     assert relative_error(oc.solve(problem).x, oc.solve(problem, "mpmath").x) < 1e-9
 
 
+@pytest.mark.parametrize(("horizon", "discount"), [(25, None), (None, 0.9)])
+def test_a_state_that_many_pairs_lead_to_is_kept_apart_and_solved_exactly(horizon, discount, monkeypatch):
+    take_path("sparse", monkeypatch)
+    env = oc.from_gymnasium(gymnasium.make("FrozenLake8x8-v1"), horizon)
+    polytope = oc.Polytope(env.mdp) if horizon else oc.Polytope(env.mdp, discount=discount)
+    leader = oc.Leader(polytope, oc.Tsallis(1.45), 3.0)
+    leader.add(np.random.default_rng(0).random(polytope.shape))
+    assert oc.certify(leader.problem, leader.x, 1e-9)
+    assert not leader.core.rank
+    assert leader.core.engine.system.hub.max() > 0
+
+
 @pytest.mark.parametrize("path", PATHS[:2])
 @pytest.mark.parametrize(("name", "horizon", "alpha"), [("riverswim", 120, 1.45), ("lock", 40, 1.1), ("random", 30, 2)])
 def test_every_iterate_of_a_run_is_exact(name, horizon, alpha, path, monkeypatch):

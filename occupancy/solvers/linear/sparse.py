@@ -6,7 +6,7 @@ states' own weights, plus a term for how much the actions differ. The number of 
 how long the model remembers an action: up to the square root of the horizon, and often not at all.
 """
 
-from occupancy.jit import Vector, inline, kernel
+from occupancy.jit import Vector, inline, kernel, virtual
 from occupancy.jit.lanes import LANES, fma, if_less, load, splat, store, total
 from occupancy.mdp.dynamics import Dynamics
 from occupancy.solvers import settings
@@ -33,15 +33,42 @@ class SparseSystem(IterativeSystem):
     @kernel
     def multiply(self, momentum: float) -> float:
         _sweep_back(self, momentum)
-        return _sweep_forward(self)
+        return self.sweep_forward()
 
     @kernel
     def solve(self, vector: Vector) -> None:
         start_iterating(self, vector)
         self.moved[:] = 0.0
-        _sweep_forward(self)
+        self.sweep_forward()
         iterate(self)
         unscale(self, self.solution, vector)
+
+    @virtual  # only so that its two callers do not compile it again
+    @kernel
+    def sweep_forward(self) -> float:
+        """Add the Hessian times `direction` to `product`, carry the sum forward, and return direction . product."""
+        starts, n_actions, weight = self.packing.layer_start, self.packing.n_actions, self.weight
+        curvature, is_coupled = splat(0.0), self.is_coupled
+        for layer in range(len(starts) - 1):
+            start, width = starts[layer], starts[layer + 1] - starts[layer]
+            moved = self.moved[start * n_actions * self.keeps_layers :]
+            if not self.keeps_layers:
+                expect_layer(self, layer, self.rise, moved)
+            for slot in range(start, start + width, LANES):
+                inverse, direction = load(self.scale, slot) * load(self.scale, slot), load(self.direction, slot)
+                entering = load(self.product, slot)
+                product = entering + if_less(0.0, inverse, direction / inverse, 0.0)
+                store(self.product, slot, product)
+                curvature = fma(product, direction, curvature)
+                pair, level = slot - start, fma(entering, inverse, direction - load(self.rise, slot))
+                for _ in range(n_actions):
+                    own = load(moved, pair) + level
+                    store(moved, pair, own if is_coupled else own * load(weight, start * n_actions + pair))
+                    pair += width
+                if is_coupled:
+                    weigh(self, weight, slot, moved, slot - start)
+            spread_layer(self, layer, moved, self.product)
+        return total(curvature)
 
 
 @inline
@@ -60,30 +87,3 @@ def _sweep_back(system: SparseSystem, momentum: float) -> None:
             direction = fma(momentum, load(system.direction, slot), load(system.residual, slot) * (scale * scale))
             store(system.direction, slot, direction)
             store(system.rise, slot, fma(lost, scale if system.is_coupled else scale * scale, direction))
-
-
-@kernel
-def _sweep_forward(system: SparseSystem) -> float:
-    """Add the Hessian times `direction` to `product`, carry the sum forward, and return direction . product."""
-    starts, n_actions, weight = system.packing.layer_start, system.packing.n_actions, system.weight
-    curvature, is_coupled = splat(0.0), system.is_coupled
-    for layer in range(len(starts) - 1):
-        start, width = starts[layer], starts[layer + 1] - starts[layer]
-        moved = system.moved[start * n_actions * system.keeps_layers :]
-        if not system.keeps_layers:
-            expect_layer(system, layer, system.rise, moved)
-        for slot in range(start, start + width, LANES):
-            inverse, direction = load(system.scale, slot) * load(system.scale, slot), load(system.direction, slot)
-            entering = load(system.product, slot)
-            product = entering + if_less(0.0, inverse, direction / inverse, 0.0)
-            store(system.product, slot, product)
-            curvature = fma(product, direction, curvature)
-            pair, level = slot - start, fma(entering, inverse, direction - load(system.rise, slot))
-            for _ in range(n_actions):
-                own = load(moved, pair) + level
-                store(moved, pair, own if is_coupled else own * load(weight, start * n_actions + pair))
-                pair += width
-            if is_coupled:
-                weigh(system, weight, slot, moved, slot - start)
-        spread_layer(system, layer, moved, system.product)
-    return total(curvature)
