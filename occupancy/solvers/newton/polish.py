@@ -144,7 +144,7 @@ def polish_step(newton: NewtonState, residual: float) -> bool:
     # The step's own error is about the residual squared, and nothing is gained below the tolerance.
     enough = newton.tolerance / horizon_of(newton) / residual / 4
     loosest = settings.TRUE_FORCING if _is_near_rounding(newton, residual / 4) else settings.LOOSEST_FORCING
-    solve_for_step(newton, min(max(residual, enough, settings.TIGHTEST_FORCING), loosest))
+    solve_for_step(newton, min(max(residual, enough, settings.POLISH_FORCING), loosest))
     newton.system.expect(0, horizon_of(newton), newton.step, newton.change)
     for slot in range(0, packing.n_slots, LANES):
         sizes = move_slack(newton, packing.first_pair[slot], packing.stride[slot], load(newton.step, slot), sizes)

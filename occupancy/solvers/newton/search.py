@@ -48,13 +48,14 @@ class Searching(NewtonState):
     @kernel
     def search_step(self) -> bool:
         """Take one Newton step, halved until the mismatch falls. Returns False if the search has stalled."""
-        merit, length = self.merit, 1.0
+        merit, length, is_near = self.merit, 1.0, self.residual < settings.LOCAL_RANGE
         if self.is_local:
             _aim_locally(self)
             shrinkage = _try_step(self, 1.0)
             self.follow_policy()
             self.is_local = self.merit < settings.LOCAL_GAIN * merit
-            if self.merit < merit:
+            # From afar, a step that gains little has often turned the policy around, which takes steps to undo.
+            if self.is_local or (is_near and self.merit < merit):
                 self.rounding = (self.rounding + 1) * shrinkage
                 return True
             copy(self.previous, self.slack)
