@@ -273,7 +273,7 @@ class Budgets(Engine):
                 return False
             if high == np.inf:
                 length = min(length * (2 + trial), longest)
-            elif trial % 2 == 0 and high_slope > -np.inf:  # aim a little short, where the function has surely risen
+            elif trial % 2 == 0 and low_slope > high_slope > -np.inf:  # aim short, where it has surely risen
                 root = (low_slope - settings.WOLFE / 4 * first) / (low_slope - high_slope)
                 length = low + (high - low) * max(root, 0.05)
             else:

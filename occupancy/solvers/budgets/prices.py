@@ -33,20 +33,20 @@ def _solve_for_moving(prices: Prices) -> None:
         direction[row] = prices.overspent[row] * scale[row]
         for column in range(row):
             mean = (prices.fall[row, column] + prices.fall[column, row]) / 2
-            factor[row, column] = min(max(mean * scale[row] * scale[column], -1.0), 1.0)
+            factor[column, row] = min(max(mean * scale[row] * scale[column], -1.0), 1.0)
         factor[row, row] = 1.0
     for pivot in range(count):
         factor[pivot, pivot] = max(factor[pivot, pivot], settings.LEAST_PRICE_PIVOT)
         for row in range(pivot + 1, count):  # as Gill and Murray do, lest inexact effects make the factor overflow
-            factor[pivot, pivot] = max(factor[pivot, pivot], factor[row, pivot] ** 2)
+            factor[pivot, pivot] = max(factor[pivot, pivot], factor[pivot, row] ** 2)
         for row in range(pivot + 1, count):
-            multiple = factor[row, pivot] / factor[pivot, pivot]
+            multiple, own, other = factor[pivot, row] / factor[pivot, pivot], factor[row], factor[pivot]
             direction[row] -= multiple * direction[pivot]
-            for column in range(pivot + 1, row + 1):
-                factor[row, column] -= multiple * factor[column, pivot]
+            for column in range(np.uint64(row), np.uint64(count if multiple else row)):
+                own[column] -= multiple * other[column]
     for pivot in range(count - 1, -1, -1):
         for row in range(pivot + 1, count):
-            direction[pivot] -= factor[row, pivot] * direction[row]
+            direction[pivot] -= factor[pivot, row] * direction[row]
         direction[pivot] /= factor[pivot, pivot]
     for row in range(count):
         direction[row] *= scale[row]

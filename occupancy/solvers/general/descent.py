@@ -45,7 +45,7 @@ class Descent(GeneralEngine):
         self.method = "soft policy iteration" if self.pieces.is_homogeneous else self.method
         self.terms = [(*piece, counted_pairs(polytope, piece.target)) for piece in problem.regulariser.pieces()]
         self.classes: Any = Classes(network) if len(network.gain) > 1 else None
-        self.share, self.detail = 1.0, ""
+        self.share, self.solved_share, self.detail = 1.0, 0.0, ""
         # Then rounding can decide how tied cycles share the mass, and no step is ever short.
         self.has_free_masses = self.pieces.is_homogeneous and network.is_long_run
         self.before: Any = None  # the reduced costs, the objective and its slope where a line search starts
@@ -88,7 +88,7 @@ class Descent(GeneralEngine):
         """The path has two legs: eta grows, and the restarts fade. While they are frequent, every state is heavy."""
         network = self.network
         network.value[:] = network.gain[:] = network.log_policy[:] = 0.0
-        network.log_scale[:], self.share = -math.log(len(network.log_scale)), 0.0
+        network.log_scale[:], self.solved_share = -math.log(len(network.log_scale)), 0.0
         growing = -math.log(self.easy_share())
         fading = math.log(settings.FIRST_RESTART / network.n_nodes) - self.log_source
         last = self.iterations + settings.PATH_PATIENCE if not is_eta_first else math.inf
@@ -102,10 +102,11 @@ class Descent(GeneralEngine):
             self.detail = f", eta times {share:.1e}, source 1e{log_source / math.log(10):.0f}"
             along = -log_source * (share == 1) if is_eta_first else share  # it grows on the second leg
             secant.predict(along, network.log_policy)
-            steps, value, is_first = network.mass.sum() / UNIT, network.value[network.mass.argmax(), 0], not self.share
+            steps, value, is_first = network.mass.sum() / UNIT, network.value[network.mass.argmax(), 0], not self.solved_share
             patience = settings.FIRST_STAGE_PATIENCE if is_first else settings.STAGE_PATIENCE
             if self.iterations < last and self._descend(share, log_source, patience, not distance):
                 secant.add(along, network.log_policy)
+                self.solved_share = share
                 return True
             if not is_first and self.outcome == STALLED and steps > settings.LONGEST_WALK:
                 self.outcome = ENDLESS if value < 0 else TOO_MANY_STEPS
@@ -117,7 +118,7 @@ class Descent(GeneralEngine):
         enter_stage(self, share, is_final)
         self.network.set_source(log_source)
         _normalise_policy(self.network)
-        before, has_same_eta, last_size = self.network.log_mass.copy(), share == self.share, np.inf
+        before, has_same_eta, last_size = self.network.log_mass.copy(), share == self.solved_share, np.inf
         self.share, self.last_jump, jumps, last = share, 0.0, 0, self.iterations + patience
         self._follow_policy()
         # A stage that moves no mass needs no step, but in the long run it can still move the flows between cycles.
@@ -342,7 +343,7 @@ def _move_along(network: Network, log_mass: Vector, log_policy: Vector, step: Ve
         for pair in pairs_of(network, state):
             growth = length * step[pair] if network.used[pair] else 0.0
             move = math.log1p(max(growth, -0.5)) + predicted_move(
-                2 * min(growth + 0.5, 0.0), max(network.curve[state], 0.0)
+                2 * min(growth + 0.5, 0.0), max(network.pair_curve[pair], 0.0)
             )
             network.log_policy[pair] = log_policy[pair] + move
             if growth > 0:

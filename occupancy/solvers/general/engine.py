@@ -294,8 +294,8 @@ class GeneralEngine(Engine):
         losses = np.concatenate([self.loss.ravel()[self.network.used], self.entry_loss, at_goal])
         self.pieces.scale = 1 / self.eta
         mean_x = 1 / ((1 - self.network.discount) * len(losses)) if self.network.discount < 1 else 1.0
-        slope = _typical_slope(self, math.log(max(mean_x, 1.0)))
-        return min(slope / max(np.ptp(losses), 1e-300), 1.0)
+        slope = min(_typical_slope(self, math.log(x)) for x in (1.0, max(mean_x, 1.0)))
+        return min(slope / max(np.ptp(losses), 1e-300), 1.0) if slope else 1.0
 
     def note_continuation(self) -> None:
         """The first attempt ends here."""
