@@ -35,19 +35,19 @@ def follow_path(engine: Engine, length: float, solve_stage: Callable[[float], bo
 class Secant:
     """Predicts a stage's point from the last two. A kink can mislead it, so it skips the try after a failed one."""
 
-    def __init__(self, is_used: bool) -> None:
-        self.is_used, self.has_failed, self.solved = is_used, False, list[tuple[float, Vector]]()
+    def __init__(self, point: Vector) -> None:
+        self.point, self.has_failed, self.solved = point, False, list[tuple[bool, float, Vector]]()
 
-    def predict(self, along: float, point: Vector) -> None:
-        """Move the point to this value of a positive parameter, if the last two stages lie along that."""
+    def predict(self, leg: bool, along: float) -> None:
+        """Move the point to this value of a leg's parameter, if the last two stages lie on that leg."""
         is_trusted, self.has_failed = not self.has_failed, not self.has_failed
-        if is_trusted and len(self.solved) > 1 and 0 < self.solved[0][0] < self.solved[1][0]:
-            (first, earlier), (second, later) = self.solved
-            point[:] = later + (later - earlier) * ((along - second) / (second - first))
+        if is_trusted and [stage[0] for stage in self.solved] == [leg, leg]:
+            (_, first, earlier), (_, second, later) = self.solved
+            self.point[:] = later + (later - earlier) * ((along - second) / (second - first))
 
-    def add(self, along: float, point: Vector) -> None:
+    def add(self, leg: bool, along: float) -> None:
         """Note a solved stage."""
-        self.solved, self.has_failed = [*self.solved[-1:], (along, point.copy())] if self.is_used else [], False
+        self.solved, self.has_failed = [*self.solved[-1:], (leg, along, self.point.copy())], False
 
 
 def snapshot(engine: Engine) -> list[tuple[Any, str, Any]]:

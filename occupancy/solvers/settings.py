@@ -129,7 +129,7 @@ FIRST_STAGE_PATIENCE = 300  # since that stage has none to go back to
 PATH_PATIENCE = 1000  # iterations on the first of two paths
 PLANNED_STATES = 100  # above so many, soft policy iteration starts from a plan; below, that is not worth compiling
 MERIT_PATIENCE = 40  # the same, for Newton's method on the masses
-FIRST_RESTART = 0.3  # the chance of a restart in the first stage, under which every state is heavy and near
+FIRST_SOURCE = 0.3  # of all states in the first stage, and with cycles the chance of a restart; none is light or far
 MOST_CLASS_MOVES = 300  # each at most squares a closed class's share, so the range of floats takes far fewer
 
 # ---- Budgets

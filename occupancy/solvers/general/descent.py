@@ -16,8 +16,7 @@ from occupancy.planning.plan import plan
 from occupancy.polytope.problem import Problem, counted_pairs
 from occupancy.regularisers.complement import complements
 from occupancy.solvers import settings
-from occupancy.solvers.continuation import Secant, follow_path
-from occupancy.solvers.engine import ENDLESS, OUT_OF_ITERATIONS, STALLED, TOO_MANY_STEPS
+from occupancy.solvers.engine import ENDLESS, NO_VECTOR, OUT_OF_ITERATIONS, STALLED, TOO_MANY_STEPS
 from occupancy.solvers.general.classes import Classes, plan_shares, take_shares
 from occupancy.solvers.general.engine import GeneralEngine, begin, end, enter_stage, is_solved
 from occupancy.solvers.general.network import (
@@ -45,7 +44,7 @@ class Descent(GeneralEngine):
         self.method = "soft policy iteration" if self.pieces.is_homogeneous else self.method
         self.terms = [(*piece, counted_pairs(polytope, piece.target)) for piece in problem.regulariser.pieces()]
         self.classes: Any = Classes(network) if len(network.gain) > 1 else None
-        self.share, self.solved_share, self.detail = 1.0, 0.0, ""
+        self.share, self.solved_share = 1.0, 0.0
         # Then rounding can decide how tied cycles share the mass, and no step is ever short.
         self.has_free_masses = self.pieces.is_homogeneous and network.is_long_run
         self.before: Any = None  # the reduced costs, the objective and its slope where a line search starts
@@ -85,34 +84,22 @@ class Descent(GeneralEngine):
         return has_policy and self._descend(1.0, self.log_source, settings.STAGE_PATIENCE)
 
     def _start_cold(self, is_eta_first: bool) -> bool:
-        """The path has two legs: eta grows, and the restarts fade. While they are frequent, every state is heavy."""
-        network = self.network
+        network, last = self.network, math.inf if is_eta_first else self.iterations + settings.PATH_PATIENCE
         network.value[:] = network.gain[:] = network.log_policy[:] = 0.0
         network.log_scale[:], self.solved_share = -math.log(len(network.log_scale)), 0.0
-        growing = -math.log(self.easy_share())
-        fading = math.log(settings.FIRST_RESTART / network.n_nodes) - self.log_source
-        last = self.iterations + settings.PATH_PATIENCE if not is_eta_first else math.inf
-        # Tied cycles keep their masses only if the tiny flows between them keep up with the second leg. Under the
-        # entropy alone the logarithms of those are nearly linear in eta and in ln source.
-        secant = Secant(network.is_long_run and not (self.pieces.is_homogeneous or self.pieces.curve.any()))
 
-        def solve_stage(distance: float) -> bool:
-            to_fade = min(distance, fading) if is_eta_first else max(distance - growing, 0.0)
-            share, log_source = math.exp(to_fade - distance), self.log_source + to_fade
-            self.detail = f", eta times {share:.1e}, source 1e{log_source / math.log(10):.0f}"
-            along = -log_source * (share == 1) if is_eta_first else share  # it grows on the second leg
-            secant.predict(along, network.log_policy)
-            steps, value, is_first = network.mass.sum() / UNIT, network.value[network.mass.argmax(), 0], not self.solved_share
-            patience = settings.FIRST_STAGE_PATIENCE if is_first else settings.STAGE_PATIENCE
-            if self.iterations < last and self._descend(share, log_source, patience, not distance):
-                secant.add(along, network.log_policy)
+        def solve_stage(share: float, log_source: float, is_final: bool) -> bool:
+            steps, value = network.mass.sum() / UNIT, network.value[network.mass.argmax(), 0]
+            patience = settings.STAGE_PATIENCE if self.solved_share else settings.FIRST_STAGE_PATIENCE
+            if worked := self.iterations < last and self._descend(share, log_source, patience, is_final):
                 self.solved_share = share
-                return True
-            if not is_first and self.outcome == STALLED and steps > settings.LONGEST_WALK:
+            elif self.solved_share and self.outcome == STALLED and steps > settings.LONGEST_WALK:
                 self.outcome = ENDLESS if value < 0 else TOO_MANY_STEPS
-            return False
+            return worked
 
-        return follow_path(self, growing + fading, solve_stage)
+        # Tied cycles keep their masses only if the tiny flows between them keep up. Elsewhere, predicting costs steps.
+        predicts = network.is_long_run and not (self.pieces.is_homogeneous or self.pieces.curve.any())
+        return self.follow_legs(solve_stage, network.log_policy if predicts else NO_VECTOR, is_eta_first)
 
     def _descend(self, share: float, log_source: float, patience: int, is_final: bool = True) -> bool:
         enter_stage(self, share, is_final)

@@ -1,7 +1,7 @@
 """What the general engines share: their parts, their point, and all that follows from a solved one."""
 
 import math
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from occupancy.jit import Const, Table, Vector, inline, kernel, virtual
 from occupancy.polytope.l1_set import L1Set
 from occupancy.polytope.problem import Attempt, Problem, Solution
 from occupancy.solvers import settings
-from occupancy.solvers.continuation import go_back, snapshot
+from occupancy.solvers.continuation import Secant, follow_path, go_back, snapshot
 from occupancy.solvers.engine import (
     CONVERGED,
     MASS_TOO_SMALL,
@@ -77,7 +77,7 @@ class GeneralEngine(Engine):
         wanted = settings.LOG_SOURCE if polytope.is_known else settings.LOG_SOURCE_OVER_SETS
         self.log_source = self.least_log_source = max(wanted, -settings.LOG_WEIGHT_RANGE / (1 + pieces.curve.max()))
         self.least_mass = math.exp(self.log_source + LOG_UNIT) * settings.SOURCE_MARGIN * (self.log_source > wanted)
-        self.polytope, self.is_cold = polytope, True
+        self.polytope, self.is_cold, self.detail = polytope, True, ""
         self.attach(self)
         self._choose_linear_algebra()
         self.blank = snapshot(self) if len(network.successor) + len(network.used) <= settings.MOST_SHARED else []
@@ -296,6 +296,28 @@ class GeneralEngine(Engine):
         mean_x = 1 / ((1 - self.network.discount) * len(losses)) if self.network.discount < 1 else 1.0
         slope = min(_typical_slope(self, math.log(x)) for x in (1.0, max(mean_x, 1.0)))
         return min(slope / max(np.ptp(losses), 1e-300), 1.0) if slope else 1.0
+
+    def follow_legs(self, solve: Callable[[float, float, bool], bool], logs: Vector, is_eta_first: bool = True) -> bool:
+        """The path from an easy problem has two legs: eta grows, and the source fades from where all states are heavy.
+
+        `solve` takes a stage's share of eta, its log source, and whether it is the last. A secant predicts `logs`.
+        """
+        growing, secant = -math.log(self.easy_share()), Secant(logs)
+        fading = math.log(settings.FIRST_SOURCE / self.network.n_nodes) - self.log_source
+
+        def solve_stage(distance: float) -> bool:
+            to_fade = min(distance, fading) if is_eta_first else max(distance - growing, 0.0)
+            share, log_source = math.exp(to_fade - distance), self.log_source + to_fade
+            self.detail = f", eta times {share:.1e}, source 1e{log_source / math.log(10):.0f}"
+            is_growing = to_fade == (fading if is_eta_first else 0.0)
+            # ln x is nearly linear in ln source, and in eta under the entropy, or in ln eta under a power.
+            along = share if is_growing and not self.pieces.curve.any() else distance
+            secant.predict(is_growing, along)
+            if worked := solve(share, log_source, not distance):
+                secant.add(is_growing, along)
+            return worked
+
+        return follow_path(self, growing + fading, solve_stage)
 
     def note_continuation(self) -> None:
         """The first attempt ends here."""

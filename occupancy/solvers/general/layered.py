@@ -12,7 +12,6 @@ import numpy as np
 from occupancy.jit import Indices, Vector, inline, kernel, virtual
 from occupancy.polytope.problem import Problem, Solution
 from occupancy.solvers import settings
-from occupancy.solvers.continuation import Secant, follow_path
 from occupancy.solvers.engine import OUT_OF_ITERATIONS
 from occupancy.solvers.general.engine import GeneralEngine, begin, end, enter_stage, is_solved
 from occupancy.solvers.general.network import LOG_UNIT, UNIT, log_of, pairs_of, predicted_move, release, set_policy
@@ -40,7 +39,7 @@ class SoftBackups(GeneralEngine):
 
 
 class MassNewton(GeneralEngine):
-    """A line search lowers the merit, the sum of the squared mismatches. If that stalls, eta is raised in stages."""
+    """A line search lowers the merit, the sum of the squared mismatches. If that stalls, it follows a path."""
 
     method = "Newton on the masses"
     step: NewtonStep
@@ -75,31 +74,27 @@ class MassNewton(GeneralEngine):
         status = _iterate(self)
         if status == PAUSED:
             return PAUSED
-        return end(
-            self, status == READY or (self.may_continue and self.outcome != OUT_OF_ITERATIONS and self.raise_eta())
-        )
+        may_continue = self.may_continue and self.outcome != OUT_OF_ITERATIONS
+        return end(self, status == READY or (may_continue and self.follow_path()))
 
     @virtual
-    def raise_eta(self) -> bool:
-        """The continuation, from a share of eta at which the regulariser outweighs the loss."""
+    def follow_path(self) -> bool:
+        """The continuation. Tied values stay tied only if the masses keep up with it, so those are predicted."""
         self.note_continuation()
         self.is_cold, self.is_begun = True, False  # so that a solve after Ctrl-C starts anew
-        secant, length = Secant(True), 2 - math.log(self.easy_share())
+        try:
+            return self.follow_legs(self._solve_stage, self.network.log_mass)
+        finally:
+            self.network.set_source(self.log_source)
 
-        def solve_stage(distance: float) -> bool:
-            enter_stage(self, share := math.exp(-distance), not distance)
-            _begin_stage(self)
-            # Tied values stay tied only if ln mass keeps up: in a line with eta, or under a power with ln eta.
-            along = 1 + length - distance if self.pieces.curve.any() else share
-            secant.predict(along, self.network.log_mass)
-            np.clip(self.network.log_mass, self.log_source, 0.0, out=self.network.log_mass)
-            while (status := _iterate(self)) == PAUSED:
-                self.report(f", eta times {share:.1e}")
-            if status == READY:
-                secant.add(along, self.network.log_mass)
-            return status == READY
-
-        return follow_path(self, length, solve_stage)
+    def _solve_stage(self, share: float, log_source: float, is_final: bool) -> bool:
+        enter_stage(self, share, is_final)
+        self.network.set_source(log_source)
+        np.clip(self.network.log_mass, log_source, 0.0, out=self.network.log_mass)
+        _begin_stage(self)
+        while (status := _iterate(self)) == PAUSED:
+            self.report(self.detail)
+        return status == READY
 
 
 @kernel
