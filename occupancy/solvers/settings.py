@@ -110,7 +110,7 @@ NOISY_MERIT = 1e-6  # below it, and near rounding, a merit that does not fall ma
 
 # ---- Ties over a set
 ROW_ROUNDING = 2.0**-50  # what is left of a row's mass after rounding
-FOLLOWING_STIFFNESS = 30.0  # a tied state that is so much stiffer than its group takes the group's value
+FOLLOWING_STIFFNESS = 1e6  # a tied state so much stiffer than its group takes its value, though the merit then jumps
 TIE_BREAK = 3e-8  # the relative change of x that parts accidental ties, far above the tolerance and far below 1e-5
 
 # ---- Line searches
@@ -129,6 +129,7 @@ FIRST_STAGE_PATIENCE = 300  # since that stage has none to go back to
 PATH_PATIENCE = 1000  # iterations on the first of two paths
 PLANNED_STATES = 100  # above so many, soft policy iteration starts from a plan; below, that is not worth compiling
 MERIT_PATIENCE = 40  # the same, for Newton's method on the masses
+LONGEST_DIRECT_STEP, LONGEST_STAGE_STEP = 1e4, 100.0  # in ln x; there a shorter stride is quicker than a line search
 FIRST_SOURCE = 0.3  # of all states in the first stage, and with cycles the chance of a restart; none is light or far
 MOST_CLASS_MOVES = 300  # each at most squares a closed class's share, so the range of floats takes far fewer
 
@@ -136,7 +137,8 @@ MOST_CLASS_MOVES = 300  # each at most squares a closed class's share, so the ra
 PRICE_WARM_PATIENCE, PRICE_PATIENCE = 12, 40  # Newton steps on the prices
 PRICE_TRIALS, FAILED_TRIALS = 60, 8  # in one line search
 WOLFE = 0.4  # the share of its first slope that the dual function may keep at the end of a step
-PRICE_STAGE_TOLERANCE = 0.3
+PRICE_STAGE_TOLERANCE = 0.3  # in ln x, as a stage only has to start the next one
+SHORT_STRIDE = 1.2  # a stage that raises eta by less is tried, however long its first step
 ROUGH_TOLERANCE, ROUGH_LOG_SOURCE = 1e-6, -28.0  # the stages see only what is spent, so they leave light states aside
 MILD_SHARE = 0.03  # if so much of eta is easy, a cold solve first tries without stages
 PRICE_ROUNDING = 2.0**-50  # of a price, and of what is spent

@@ -72,7 +72,7 @@ class Budgets(Engine):
     def advance(self) -> int:
         self.iterations, self.factorisations, self.outcome, self.error = 0, 0, STALLED, np.inf
         self.inner, self.proximal_weight, self.plain.entry_loss[:] = self.plain, 0.0, self.entry_loss
-        is_warm, self.is_cold = not self.is_cold, True
+        is_warm, self.is_cold, self.stages = not self.is_cold, True, []
         self.plain.loss[:], self.plain.eta = self.loss, self.eta
         is_direct = is_warm or self._bound_the_objective() or self.plain.easy_share() > settings.MILD_SHARE
         worked = (
@@ -190,6 +190,9 @@ class Budgets(Engine):
                 self._check_interior()
                 self.x *= 1 + growth
                 return True
+            is_far = not steps and self.stages and share > settings.SHORT_STRIDE * self.stages[-1][0]
+            if is_far and size > settings.LONGEST_STAGE_STEP:
+                return False
             if self.iterations >= self.max_iterations:
                 self.outcome = OUT_OF_ITERATIONS
                 return False

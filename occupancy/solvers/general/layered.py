@@ -56,6 +56,7 @@ class MassNewton(GeneralEngine):
     size: float  # of the last step
     drift: float  # the steps taken since the factorisation
     short_steps: int  # in this stage
+    longest_step: float = settings.LONGEST_DIRECT_STEP  # before a try is given up
     stage_start: int  # the iterations before this stage
 
     def __init__(self, problem: Problem) -> None:
@@ -86,9 +87,11 @@ class MassNewton(GeneralEngine):
             return self.follow_legs(self._solve_stage, self.network.log_mass)
         finally:
             self.network.set_source(self.log_source)
+            self.longest_step = settings.LONGEST_DIRECT_STEP
 
     def _solve_stage(self, share: float, log_source: float, is_final: bool) -> bool:
         enter_stage(self, share, is_final)
+        self.longest_step = np.inf if self.is_cold else settings.LONGEST_STAGE_STEP
         self.network.set_source(log_source)
         np.clip(self.network.log_mass, log_source, 0.0, out=self.network.log_mass)
         _begin_stage(self)
@@ -121,7 +124,8 @@ def _iterate(newton: MassNewton) -> int:
             newton.outcome = OUT_OF_ITERATIONS
             return FAILED
         newton.iterations, newton.size, newton.error = newton.iterations + 1, size, max(size, newton.mismatch)
-        if newton.iterations > newton.stage_start + settings.MERIT_PATIENCE or not _search(newton):
+        is_hopeless = size > newton.longest_step or newton.iterations > newton.stage_start + settings.MERIT_PATIENCE
+        if is_hopeless or not _search(newton):
             return FAILED
     return PAUSED
 
