@@ -160,11 +160,13 @@ class Budgets(Engine):
         self.inner.tolerance = max(settings.TOLERANCE, roughness * settings.ROUGH_TOLERANCE)
         last_size = np.inf
         self.inner.log_source = self.inner.least_log_source if is_final else settings.ROUGH_LOG_SOURCE
+        self.inner.network.set_source(self.inner.log_source)
         largest_term = (self.price[:, 0] * self.largest_cost).max()
         self.radius = max(np.ptp(self.loss), settings.LEAST_RADIUS / (self.eta * share), largest_term)
         if self.inner.is_cold:
             self._bound_the_objective()
-        if not self._spend(not (is_final or self.inner.is_cold)):
+        is_far = bool(self.stages) and share > settings.SHORT_STRIDE * self.stages[-1][0]  # so it can be tried nearer
+        if not self._spend(is_far and not self.inner.is_cold):
             self.outcome = self.inner.outcome if self.inner.outcome in (MASS_TOO_SMALL, TOO_MANY_STEPS) else STALLED
             return False
         for steps in range(patience):
@@ -190,8 +192,7 @@ class Budgets(Engine):
                 self._check_interior()
                 self.x *= 1 + growth
                 return True
-            is_far = not steps and self.stages and share > settings.SHORT_STRIDE * self.stages[-1][0]
-            if is_far and size > settings.LONGEST_STAGE_STEP:
+            if is_far and not steps and size > settings.LONGEST_STAGE_STEP:
                 return False
             if self.iterations >= self.max_iterations:
                 self.outcome = OUT_OF_ITERATIONS
