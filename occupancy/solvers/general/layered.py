@@ -55,7 +55,7 @@ class MassNewton(GeneralEngine):
     mismatch: float  # the largest
     size: float  # of the last step
     drift: float  # the steps taken since the factorisation
-    short_steps: int  # in this stage
+    uphill_steps: int  # in this stage
     longest_step: float = settings.LONGEST_DIRECT_STEP  # before a try is given up
     stage_start: int  # the iterations before this stage
 
@@ -102,7 +102,7 @@ class MassNewton(GeneralEngine):
 
 @kernel
 def _begin_stage(newton: MassNewton) -> None:
-    newton.short_steps = 0
+    newton.uphill_steps = 0
     newton.is_evaluated, newton.stage_start, newton.size, newton.drift = False, newton.iterations, np.inf, np.inf
 
 
@@ -212,7 +212,7 @@ def _renew_factor(newton: MassNewton, drift: float) -> None:
         newton.drift, newton.factorisations = 0.0, newton.factorisations + 1
 
 
-@inline
+@kernel
 def _find_direction(newton: MassNewton) -> float:
     network = newton.network
     newton.step.reduction = settings.TIGHTEST_FORCING
@@ -254,18 +254,24 @@ def _move(newton: MassNewton, length: float) -> None:
 def _search(newton: MassNewton) -> bool:
     """Halve the step until the merit passes Armijo's test.
 
-    The merit jumps where values tie, so a few short steps may raise it. Near the end it may be noise.
+    Where two values are about to change their order, the step is made for the far side of a kink, and need not lead
+    downhill. A few times, it then takes the step that ties them, whatever the merit. Near the end that may be noise.
     """
-    merit, length = newton.merit, 1.0
+    merit = newton.merit
     for halvings in range(settings.MERIT_HALVINGS):
+        length, allowed = 0.5**halvings, merit * (1 - settings.ARMIJO * 0.5**halvings)
+        if halvings == settings.UPHILL_HALVINGS and newton.uphill_steps < settings.MOST_UPHILL_STEPS:
+            newton.uphill_steps, allowed = newton.uphill_steps + 1, merit * settings.MOST_RISE
+            if newton.uphill_steps % 2 == 0:
+                _move(newton, 0.0)
+                newton.rows.keeps_ties, newton.drift = True, np.inf
+                _evaluate(newton)
+                newton.rows.keeps_ties, length = False, 1.0
+                _find_direction(newton)
+                newton.drift = np.inf
         _move(newton, length)
         _evaluate(newton)
-        is_short = halvings >= settings.SHORT_STEP
-        may_rise = is_short and newton.short_steps < settings.MOST_SHORT_STEPS
-        allowed = merit * (2 if may_rise else 1 - settings.ARMIJO * length)
         if newton.merit < allowed or (newton.size < settings.NEAR_ROUNDING and newton.merit < settings.NOISY_MERIT):
-            newton.short_steps += is_short
             newton.drift += newton.size * length
             return True
-        length /= 2
     return False

@@ -19,6 +19,7 @@ class Rows(Struct):
     depends_on_x: bool  # through `follow`
     bend: float  # what `follow` found
     bend_decay: float
+    keeps_ties: bool  # even those that the rows cannot keep up
     carried: ClassVar[tuple[str, ...]] = ()  # the fields that one solve leaves to the next
 
     def __init__(self, network: Network) -> None:

@@ -95,7 +95,7 @@ class TiedRows(SetRows):
             count, has_split = _merge_violators(self, order), False
             for index in range(count):
                 has_split |= _settle_group(self, order, self.group_starts[index], self.group_starts[index + 1])
-            if not has_split:
+            if self.keeps_ties or not has_split:
                 break
         for state in order:
             if network.follows[state] >= 0:
