@@ -251,6 +251,16 @@ def _move(newton: MassNewton, length: float) -> None:
 
 
 @inline
+def _aim_at_ties(newton: MassNewton) -> None:
+    """Find the direction anew, with all the states tied whose values would change their order."""
+    _move(newton, 0.0)
+    newton.rows.keeps_ties, newton.drift = True, np.inf
+    _evaluate(newton)
+    _find_direction(newton)
+    newton.rows.keeps_ties, newton.drift = False, np.inf
+
+
+@inline
 def _search(newton: MassNewton) -> bool:
     """Halve the step until the merit passes Armijo's test.
 
@@ -262,13 +272,8 @@ def _search(newton: MassNewton) -> bool:
         length, allowed = 0.5**halvings, merit * (1 - settings.ARMIJO * 0.5**halvings)
         if halvings == settings.UPHILL_HALVINGS and newton.uphill_steps < settings.MOST_UPHILL_STEPS:
             newton.uphill_steps, allowed = newton.uphill_steps + 1, merit * settings.MOST_RISE
-            if newton.uphill_steps % 2 == 0:
-                _move(newton, 0.0)
-                newton.rows.keeps_ties, newton.drift = True, np.inf
-                _evaluate(newton)
-                newton.rows.keeps_ties, length = False, 1.0
-                _find_direction(newton)
-                newton.drift = np.inf
+            _aim_at_ties(newton)
+            length = 1.0
         _move(newton, length)
         _evaluate(newton)
         if newton.merit < allowed or (newton.size < settings.NEAR_ROUNDING and newton.merit < settings.NOISY_MERIT):
