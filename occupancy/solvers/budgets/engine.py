@@ -159,7 +159,8 @@ class Budgets(Engine):
         self.share = share
         self.inner.tolerance = max(settings.TOLERANCE, roughness * settings.ROUGH_TOLERANCE)
         last_size = np.inf
-        self.inner.log_source = self.inner.least_log_source if is_final else settings.ROUGH_LOG_SOURCE
+        rough_source = settings.ROUGH_LOG_SOURCE + math.log(1 - self.problem.polytope.discount or 1)
+        self.inner.log_source = self.inner.least_log_source if is_final else rough_source
         self.inner.network.set_source(self.inner.log_source)
         largest_term = (self.price[:, 0] * self.largest_cost).max()
         self.radius = max(np.ptp(self.loss), settings.LEAST_RADIUS / (self.eta * share), largest_term)

@@ -59,28 +59,32 @@ class Descent(GeneralEngine):
             return end(self, True)
         if self.outcome == OUT_OF_ITERATIONS or not self.may_continue:
             return end(self, False)
-        if self._start_from_plan():
+        # Policy iteration mends a poor policy a few states at a time, so on a large model the planner goes first.
+        if self.pieces.is_homogeneous and self.network.n_nodes > settings.PLANNED_STATES and self._start_from_plan():
             return end(self, True)
         self.note_continuation()
         # In the long run, tied cycles trade the source, and following it down under a large eta is slow.
         for is_eta_first in (False, True) if self.network.is_long_run else (True,):
             if (worked := self._start_cold(is_eta_first)) or self.outcome != STALLED:
                 break
+        outcome = self.outcome
+        if outcome in (ENDLESS, TOO_MANY_STEPS):  # on the path, waiting for a restart may be cheaper than the goal
+            worked, self.outcome = self._start_from_plan(), outcome
         return end(self, worked)
 
     def _start_from_plan(self) -> bool:
-        """Policy iteration mends a poor policy a few states at a time, so on a large model the planner goes first."""
+        """Descend from the regulariser's response to the values of the loss alone."""
         network, polytope = self.network, self.polytope
-        if not self.pieces.is_homogeneous or network.is_long_run or network.n_nodes <= settings.PLANNED_STATES:
+        if network.is_long_run:
             return False
         try:
             values = plan(polytope, self.loss).state_values
         except (SolverError, ValueError):  # the path will find out why
             return False
         network.value[:, 0], network.value[:, 1] = np.where(network.live, values, 0.0), 0.0
+        network.log_mass[:] = network.log_policy[:] = 0.0
         enter_stage(self, 1.0, True)
-        network.set_source(self.log_source)
-        has_policy = _respond_to_values(self, 0 * network.mass)
+        has_policy = _respond_to_values(self, 0 * network.log_mass)
         return has_policy and self._descend(1.0, self.log_source, settings.STAGE_PATIENCE)
 
     def _start_cold(self, is_eta_first: bool) -> bool:

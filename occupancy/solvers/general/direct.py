@@ -65,7 +65,7 @@ class SparseHessian(_Assembled):
     @kernel
     def factorise(self) -> None:
         factor, band = self.factor, self.band
-        factor.entries[:] = factor.row_sum[:] = 0.0
+        factor.entries[:] = factor.row_sum[:] = band.entries[:] = 0.0  # an overflow leaves NaN in the band's padding
         for state, home in enumerate(self.network.home):
             if home == GROUND:
                 continue
