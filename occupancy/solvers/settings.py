@@ -151,6 +151,7 @@ LEAST_MISS = 1e-13  # Levenberg's term stays above the rounding of an effect tha
 MET, NEARLY_MET = 5e-14, 1e-9  # a budget's relative miss: that is rounding, and whose dual slope is lost in rounding
 SUSPICIOUS_SENSITIVITY = 1e6  # of ln x to ln budget; past it, a linear program checks for an interior
 THINNEST_INTERIOR = 1e-11  # of a budget's own size; a linear program cannot tell a thinner one from none
+PATIENCE_BEFORE_PROXIMAL = 200  # steps on the prices; a path that takes more is following a kink
 FIRST_PROXIMAL_WEIGHT, LEAST_PROXIMAL_WEIGHT = 1e-2, 1e-5  # of the policy's temperature; a lower one drifts faster
 PROXIMAL_TOLERANCE, PROXIMAL_STEPS = 2e-12, 3000  # the weight times the last move, which is the error in the slopes
 LEAST_CENTRE = -700.0  # of a proximal term: an x that wants to rise from there must show it

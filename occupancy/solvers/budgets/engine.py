@@ -94,6 +94,8 @@ class Budgets(Engine):
         return False
 
     def _solve_stage(self, distance: float) -> bool:
+        if self.inner.pieces.is_homogeneous and self.iterations > settings.PATIENCE_BEFORE_PROXIMAL:
+            return False
         share = math.exp(-distance)
         if self.stages:  # eta times a price is nearly linear in eta, whether the loss or the regulariser sets it
             (first, earlier), (last, latest) = [(0.0, self.stages[0][1]), *self.stages][-2:]
