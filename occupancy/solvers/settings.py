@@ -131,7 +131,7 @@ PATH_PATIENCE = 1000  # iterations on the first of two paths
 PLANNED_STATES = 100  # above so many, soft policy iteration starts from a plan; below, that is not worth compiling
 MERIT_PATIENCE = 40  # the same, for Newton's method on the masses
 LONGEST_DIRECT_STEP, LONGEST_STAGE_STEP = 1e4, 100.0  # in ln x; there a shorter stride is quicker than a line search
-FIRST_SOURCE = 0.3  # of all states in the first stage, and with cycles the chance of a restart; none is light or far
+FIRST_SOURCE = 0.3  # of each layer in the first stage, and with cycles the chance of a restart; none is light or far
 MOST_CLASS_MOVES = 300  # each at most squares a closed class's share, so the range of floats takes far fewer
 
 # ---- Budgets

@@ -303,7 +303,9 @@ class GeneralEngine(Engine):
         `solve` takes a stage's share of eta, its log source, and whether it is the last. A secant predicts `logs`.
         """
         growing, secant = -math.log(self.easy_share()), Secant(logs)
-        fading = math.log(settings.FIRST_SOURCE / self.network.n_nodes) - self.log_source
+        fading = (
+            math.log(settings.FIRST_SOURCE * (len(self.network.offsets) - 1) / self.network.n_nodes) - self.log_source
+        )
 
         def solve_stage(distance: float) -> bool:
             to_fade = min(distance, fading) if is_eta_first else max(distance - growing, 0.0)

@@ -93,7 +93,7 @@ class MassNewton(GeneralEngine):
         enter_stage(self, share, is_final)
         self.longest_step = np.inf if self.is_cold else settings.LONGEST_STAGE_STEP
         self.network.set_source(log_source)
-        np.clip(self.network.log_mass, log_source, 0.0, out=self.network.log_mass)
+        np.clip(self.network.log_mass, log_source, None, out=self.network.log_mass)
         _begin_stage(self)
         while (status := _iterate(self)) == PAUSED:
             self.report(self.detail)
@@ -240,10 +240,11 @@ def _find_direction(newton: MassNewton) -> float:
 def _move(newton: MassNewton, length: float) -> None:
     """The policy's move is only a guess for the response."""
     network, lowest = newton.network, math.log(newton.network.source) - LOG_UNIT - 1
+    highest = 1 + math.log1p(network.source / UNIT * network.n_nodes)
     for state in range(len(network.live)):
         if network.live[state]:
             move = predicted_move(length * newton.mass_step[state], newton.curve[state])
-            network.log_mass[state] = min(max(newton.base_mass[state] + move, lowest), 1.0)
+            network.log_mass[state] = min(max(newton.base_mass[state] + move, lowest), highest)
             network.follows[state] = newton.base_follows[state]
             for pair in pairs_of(network, state):
                 turn = min(max(length * newton.policy_step[pair], -0.5), 0.5)
