@@ -9,6 +9,7 @@ from timing import main, table
 
 # isort: split
 import os
+import signal
 
 import joblib
 import numpy as np
@@ -21,7 +22,7 @@ import occupancy as oc
 from occupancy.solvers import settings
 
 FIRST_SEED, PROBLEMS = int(os.environ.get("FIRST_SEED", 5_000_000)), int(os.environ.get("PROBLEMS", 100_000))
-REFERENCE_EVERY = 200
+REFERENCE_EVERY, MOST_SECONDS = 200, 25
 
 
 def attempt(seed, as_sparse):
@@ -65,7 +66,13 @@ def combinations():
 
 def structured_outcome(seed):
     problem, _ = structured_problem(seed)
-    result, seconds = outcome(problem)
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    signal.alarm(MOST_SECONDS)
+    try:
+        result, seconds = outcome(problem)
+    except KeyboardInterrupt:
+        result, seconds = f"unfinished after {MOST_SECONDS} s", np.inf
+    signal.alarm(0)
     speed = "over 500 states" if len(problem.loss) > 500 else "within 2 s" if seconds <= 2 else "over 2 s"
     model = "known model" if problem.polytope.is_known else "set"
     return f"{model}: {result}", f"{model}: {speed}"

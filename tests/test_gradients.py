@@ -168,6 +168,16 @@ def test_parting_ties_leaves_no_bias_in_a_small_derivative():
     assert oc.gradients(problem, oc.solve(problem), weights).eta == pytest.approx(expected, rel=1e-6)
 
 
+def test_parting_ties_moves_no_mass_where_a_complement_is_nearly_empty():
+    env = oc.from_gymnasium(gymnasium.make("FrozenLake-v1"))
+    loss = np.tile(env.mean_loss, (4, 1)) - [0.3, 0, 0, 0]
+    problem = oc.Problem(balls_around(env.mdp, 4, 0.1), loss, oc.Shannon() + oc.Complement(oc.Shannon()), 300.0)
+    weights, along = np.random.default_rng(0).normal(size=(2, *loss.shape))
+    expected = difference(lambda step: changed(problem, loss=loss + step * along / 300), weights)
+    found = oc.gradients(problem, oc.solve(problem), weights).loss
+    assert np.vdot(found, along / 300) == pytest.approx(expected, rel=1e-6)
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_of_many_minimisers_the_one_that_solve_returns_is_differentiated(seed):
     """Under `PolicyEntropy` alone, a ball may send its mass to any of the states whose values tie."""

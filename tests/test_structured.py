@@ -2,10 +2,12 @@
 
 import _thread
 import math
+import pickle
 from pathlib import Path
 
 import numpy as np
 import pytest
+from drawing import CubeRoot
 from hard_problems import distance
 from scipy.special import logsumexp
 from structured_problems import NAMED_CAUSES, chain_of, outcome, structured_problem
@@ -81,8 +83,73 @@ def test_a_problem_that_once_failed(path):
     problem = oc.load(path)
     other = oc.Problem(problem.polytope, problem.loss * 1.1, problem.regulariser, problem.eta, problem.entry_loss)
     assert oc.certify(problem, oc.solve(problem), 1e-9)
-    if path.stem.startswith("kink"):
+    if path.stem.startswith(("kink", "overflow")):
         assert oc.certify(problem, oc.solve(problem, warm_start=oc.solve(other)), 1e-9)
+
+
+def test_soft_policy_iteration_crosses_a_long_ring_in_a_few_steps():
+    chain, loss = ring(5000)
+    problem = oc.Problem(oc.Polytope(chain, goal=[2500]), loss + 1, oc.PolicyEntropy(), 10.0)
+    solution = oc.solve(problem, max_iter=20)
+    ahead = loss + 1 + (chain.transitions @ solution.values).reshape(loss.shape)
+    backup = np.where(np.arange(5000) == 2500, 0, -logsumexp(-10 * ahead, axis=1) / 10)
+    np.testing.assert_allclose(solution.values, backup, rtol=1e-12)
+
+
+@pytest.mark.parametrize("regulariser", [oc.PolicyEntropy(), CubeRoot()], ids=["policy", "pairs"])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_nearly_acyclic_model_has_the_masses_of_a_dense_solve(seed, regulariser):
+    """Its cycles lie within blocks of four states, and the states are shuffled."""
+    rng, state = np.random.default_rng(seed), np.arange(120)
+    order = rng.permutation(120)
+    targets = state // 4 * 4 + rng.integers(4, size=(2, 120)), np.minimum(state + rng.integers(9, size=(2, 120)), 119)
+    moves = [[(order[own[a]][order.argsort()], 0.5) for own in targets] for a in range(2)]
+    chain = chain_of(moves, order[0])
+    solution = oc.solve(problem := oc.Problem(oc.Polytope(chain, discount=0.9), rng.random((120, 2)), regulariser, 3.0))
+    steps = (solution.policy[:, :, None] * chain.transitions.toarray().reshape(120, 2, 120)).sum(axis=1)
+    masses = np.linalg.solve(np.eye(120) - 0.9 * steps.T, chain.initial)
+    np.testing.assert_allclose(solution.x.sum(axis=1), masses, rtol=1e-9, atol=1e-15)
+    assert oc.certify(problem, solution, 1e-9)
+
+
+def test_a_start_at_the_goal_spends_nothing():
+    chain, loss = ring(20)
+    polytope = oc.Polytope(chain, goal=[0]).subject_to(np.ones((20, 3)), 1.0)
+    assert not oc.solve(oc.Problem(polytope, loss, oc.LogBarrier(), 1.0)).x.any()
+
+
+def sparse_balls(side, horizon):
+    chain, loss = grid(side)
+    radius = np.random.default_rng(side).choice([0, 0.2, 1.5], (horizon * side**2, 4))
+    return oc.Polytope(oc.L1Set([chain.transitions] * (horizon - 1), radius, chain.initial, 4)), np.tile(
+        loss, (horizon, 1)
+    )
+
+
+@pytest.mark.parametrize("regulariser", [oc.Tsallis(2), oc.Shannon() + oc.PolicyEntropy(), oc.PolicyEntropy()])
+def test_balls_around_short_rows_list_their_entries_only_when_q_is_read(regulariser):
+    polytope, loss = sparse_balls(6, 5)
+    solution = oc.solve(problem := oc.Problem(polytope, loss, regulariser, 3.0))
+    copied = pickle.loads(pickle.dumps(solution))
+    assert "entries" not in vars(polytope)
+    assert "_entries" not in vars(polytope.model)
+    (pair, successor, _, _), q = polytope.entries, solution.q
+    np.testing.assert_array_equal(copied.q, q)
+    np.testing.assert_allclose(np.bincount(pair, q), solution.x[:-36].ravel(), rtol=1e-9)
+    np.testing.assert_allclose(np.bincount(successor, q)[36:], solution.x[36:].sum(axis=1), rtol=1e-9)
+    assert oc.certify(problem, solution, 1e-9)
+
+
+def test_a_leader_over_short_rows_takes_centres_with_new_entries_and_resumes():
+    polytope, loss = sparse_balls(5, 3)
+    leader, radius, pair = oc.Leader(polytope, oc.Tsallis(2), 2.0), polytope.model.radius, polytope.entries.pair
+    leader.add(loss)
+    resumed = oc.Leader(polytope, oc.Tsallis(2))
+    resumed.restore(leader.state())
+    np.testing.assert_array_equal(resumed.q, leader.q)
+    leader.core.set_balls(1 / np.bincount(pair)[pair], radius)
+    assert distance(leader.x, resumed.x) > 0.01
+    assert oc.certify(leader.problem, leader.solution, 1e-9)
 
 
 def test_a_slice_of_the_structured_soak():
