@@ -1,6 +1,4 @@
-"""Times against another installation, and what a Leader costs from Python.
-
-    python benchmarks/compare.py /path/to/the/other/python [MODEL_FILE ...]
+"""Times against another installation:  python benchmarks/compare.py /path/to/the/other/python [PART ...]
 
 Both do the same work in turns. The tables have the median ratio of their processor times.
 """
@@ -13,18 +11,19 @@ import resource
 import subprocess
 import sys
 import tempfile
-from pathlib import Path
 
 from timing import table, timed
 
 # isort: split
 import gymnasium
 import numpy as np
+from structured_problems import maze
 
 import occupancy as oc
+from occupancy.benchmarking.variants import VARIANTS, Variant
 
 SIZES = {(4, 3, 3): 20_000, (5, 8, 4): 8000, (10, 20, 4): 1500, (20, 50, 5): 150}
-NOISE, HORIZON_OF_FILES = oc.Pareto(1.7, 0.2), 20
+NOISE = oc.Pareto(1.7, 0.2)
 # Given in full, so that a change of defaults does not change the work.
 CONSTANTS = {"alpha": 1.5, "C": 8.0, "beta": 2.0, "centring": True, "preset": "paper"}
 LEARNERS = {
@@ -38,8 +37,6 @@ LEARNERS = {
     "a sum": lambda mdp, _: oc.FTRL(
         mdp, oc.Tsallis(2) + 0.1 * oc.LogBarrier(), oc.PowerRate(1.0, 0.5), oc.ImportanceWeighted(0.01)
     ),
-    "default HT-FTRL-UOB": lambda mdp, sigma: oc.HTFTRLUOB(mdp.layout, 1.5, sigma),
-    "default PSRL": lambda mdp, _: oc.EpisodicPSRL(mdp.layout, (-1, 0)),
 }
 SLOWER = {"HT-FTRL-OM": 1, "Tsallis-INF": 1, "HT-FTRL-UOB": 4, "O-REPS": 4, "a sum": 20, "UOB-REPS": 75}
 
@@ -47,17 +44,38 @@ SLOWER = {"HT-FTRL-OM": 1, "Tsallis-INF": 1, "HT-FTRL-UOB": 4, "O-REPS": 4, "a s
 def environment(model, horizon):
     if isinstance(model, list):
         return oc.make("random", horizon, NOISE, width=model[0], actions=model[1], seed=5)
-    if model.endswith(".npz"):
-        with np.load(model) as saved:
-            mdp = oc.LayeredMDP([saved["P"]] * (horizon - 1), saved["initial"], available=saved["available"])
-            return oc.Environment(mdp, saved["loss"], NOISE)
     options = {"is_rainy": True} if model.startswith("rainy") else {}
     env = oc.from_gymnasium(gymnasium.make(model.split()[-1], **options).unwrapped, horizon)
     return oc.Environment(env.mdp, env.mean_loss, NOISE)
 
 
+def replay(problem, steps):
+    leader = oc.Leader(problem.polytope, problem.regulariser, problem.eta)
+    for estimate, eta in steps:
+        leader.add(estimate, eta)
+        leader.x  # noqa: B018
+
+
+def variant_job(name, family, count):
+    if name == "a warm step":
+        return functools.partial(replay, family.first(1), [step[:2] for step in family.run(1, count)])
+    problems = [
+        oc.Problem(own.polytope, own.loss, own.regulariser, 3 * own.eta) for own in map(family.first, range(count))
+    ]
+    claims = [(problem, oc.solve(problem)) for problem in problems]
+    return lambda: [oc.certify(*claim) if name == "certify" else oc.solve(claim[0]) for claim in claims]
+
+
 def job_for(name, model, horizon, count):
+    if model[0] in tuple(VARIANTS):
+        return variant_job(name, Variant(model[0], horizon, *model[1:]), count)
+    if name == "a plan to the goal":
+        chain, loss, goal = maze(np.random.default_rng(2), 200**2)
+        return functools.partial(oc.plan, chain, loss, goal=goal)
     env = environment(model, horizon)
+    if name == "a solve over L1 balls":
+        balls = env.mdp.transitions, 0.2, env.mdp.initial, env.mdp.n_actions
+        return lambda: oc.solve(oc.Problem(oc.L1Set(*balls), env.mean_loss, oc.Tsallis(2), 1.0))
     if name == "a cold solve":
         return functools.partial(oc.solve, oc.Problem(oc.Polytope(env.mdp), env.mean_loss, oc.Tsallis(1.45), 3.0))
     learner = LEARNERS[name](env.mdp, max(float(np.abs(env.mean_loss).max()), 1.0))
@@ -97,62 +115,53 @@ def race(both, job, rounds):
     return *(1e6 * np.median(times, axis=0)), np.median(times[:, 1] / times[:, 0]), *peaks
 
 
-def standard_sizes(other_python):
+def learners(other_python):
     with servers(other_python) as both:
-        for name, slower in SLOWER.items():
-            for size, count in SIZES.items():
-                yield name, size, *race(both, (name, size[1:], size[0], count // slower), 9)[:3]
+        rows = (
+            (name, *(race(both, (name, size[1:], size[0], count // slower), 9)[2] for size, count in SIZES.items()))
+            for name, slower in SLOWER.items()
+        )
+        table("How many times faster an episode is", ("learner", *map(str, SIZES)), rows)
 
 
-def real_models(other_python, files, folder):
-    """Each in new processes, so that the peak is its own. The other installation may not read model files."""
-    jobs = [
-        ("HT-FTRL-OM", "FrozenLake8x8-v1", 40, 200),
-        ("HT-FTRL-OM", "Taxi-v4", 15, 50),
-        ("HT-FTRL-OM", "CliffWalking-v1", 20, 200),
-    ]
-    for file in map(Path, files):
-        env, path = oc.read_model(file).unroll(HORIZON_OF_FILES), f"{folder}/{file.stem}.npz"
-        mdp = env.mdp
-        rows = mdp.transitions[0].toarray().reshape(-1, mdp.n_actions, mdp.layout.widths[1])
-        np.savez(path, P=rows, initial=mdp.initial, available=mdp.available, loss=env.mean_loss)
-        jobs.append(("HT-FTRL-OM", path, HORIZON_OF_FILES, 200))
-    jobs += [("default HT-FTRL-UOB", "Taxi-v4", 20, 2), ("default PSRL", "FrozenLake8x8-v1", 40, 10)]
-    jobs += [("a cold solve", "rainy Taxi-v4", horizon, 1) for horizon in (100, 1000)]
-    for job in jobs:
+def polytopes(other_python):
+    sizes, work = list(SIZES)[1:3], {"a cold solve": 6, "a warm step": 100, "certify": 3}
+    with servers(other_python) as both:
+
+        def row(name):
+            jobs = ((job, (name, *size[1:]), size[0], count) for job, count in work.items() for size in sizes)
+            return name, *(race(both, job, 5)[2] for job in jobs)
+
+        header = ("family", *(f"{job}, {size}" for job in work for size in sizes))
+        table("How many times faster", header, map(row, VARIANTS))
+
+
+def real_models(other_python):
+    """Each in new processes, so that the peak is its own."""
+
+    def row(*job):
         with servers(other_python) as both:
-            yield job[0], Path(job[1]).stem, job[2], *race(both, job, 9 if job[3] > 2 else 3)
+            return *job[:3], *race(both, job, 9 if job[3] > 1 else 3)
 
-
-def leader_overhead():
-    from occupancy.solvers.leader_core import LeaderCore  # the other installation may have none
-
-    @oc.kernel
-    def feed(leader: LeaderCore, loss: oc.jit.Table, times: int) -> None:
-        for _ in range(times):
-            leader.add(loss, leader.eta)
-            while leader.solve() != 0:
-                pass
-
-    def step(leader, loss, times):
-        for _ in range(times):
-            leader.add(loss)
-            leader.x  # noqa: B018
-
-    for size, count in SIZES.items():
-        env, count = environment(list(size[1:]), size[0]), count // 8
-        loss, leaders = 1e-3 * env.mean_loss, [oc.Leader(oc.Polytope(env.mdp), oc.Tsallis(1.5)) for _ in "ab"]
-        jobs = (step, leaders[0], loss, count), (feed, leaders[1].core, loss, count)
-        times = np.array([[timed(*job)[0] for job in jobs] for _ in range(60)]) * 1e6 / count
-        yield size, *np.median(times, axis=0), np.median(times[:, 0] - times[:, 1])
+    rows = (
+        row(*job)
+        for job in (
+            ("HT-FTRL-OM", "FrozenLake8x8-v1", 40, 200),
+            ("HT-FTRL-OM", "Taxi-v4", 15, 50),
+            ("HT-FTRL-OM", "CliffWalking-v1", 20, 200),
+            ("a cold solve", "rainy Taxi-v4", 700, 1),
+            ("a solve over L1 balls", "Taxi-v4", 3, 1),
+            ("a solve over L1 balls", "CliffWalking-v1", 20, 1),
+            ("a plan to the goal", "a 200 by 200 maze", 0, 1),
+        )
+    )
+    header = ("work", "model", "H", "ours, µs", "the other, µs", "times faster", "our peak, MiB", "the other's")
+    table("Real models", header, rows)
 
 
 if __name__ == "__main__" and sys.argv[1] == "serve":
     serve()
 elif __name__ == "__main__":
-    header = ["ours, µs", "the other, µs", "times faster"]
-    table("An episode", ["learner", "H, width, A", *header], standard_sizes(sys.argv[1]))
-    with tempfile.TemporaryDirectory() as temporary:
-        rows = real_models(sys.argv[1], sys.argv[2:], temporary)
-        table("Real models", ["work", "model", "H", *header, "our peak, MiB", "the other's"], rows)
-    table("Leader.add and x, in µs", ["H, width, A", "from Python", "in a kernel", "difference"], leader_overhead())
+    for part in (learners, polytopes, real_models):
+        if part.__name__ in sys.argv[2:] or not sys.argv[2:]:
+            part(sys.argv[1])

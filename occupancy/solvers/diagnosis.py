@@ -113,8 +113,10 @@ def bounding_prices(polytope: Polytope, loss: Table, entropy: Any, temperature: 
 
 def most_entropy(problem: Problem) -> Any:
     """The most that `PolicyEntropy` can take off the loss of a step from each state."""
-    spread = np.log(np.maximum(problem.polytope.support.sum(axis=1, keepdims=True), 1))
-    return sum(np.max(piece.weight) * spread for piece in problem.pieces() if piece.target == "policy")
+    weight = sum(
+        np.max(piece.weight / problem.eta) for piece in problem.regulariser.pieces() if piece.target == "policy"
+    )
+    return weight and weight * np.log(np.maximum(problem.polytope.support.sum(axis=1, keepdims=True), 1))
 
 
 def endless_state(problem: Problem) -> int | None:
@@ -124,7 +126,7 @@ def endless_state(problem: Problem) -> int | None:
     So there is one exactly if the least long-run mean of those two is not positive among the states that can recur.
     """
     polytope, pieces = problem.polytope, problem.regulariser.pieces()
-    if polytope.goal is None or (problem.loss - most_entropy(problem))[polytope.support].min(initial=1) > 0:
+    if polytope.goal is None or (problem.loss > most_entropy(problem))[polytope.support].all():
         return None
     terms = [function.built_in_terms() for target, function, _ in pieces if target != "policy"]
     component, inside = Graph(polytope.mdp).end_components(polytope.support)

@@ -1,5 +1,6 @@
 """A regulariser's summands, as kernels evaluate them."""
 
+import functools
 import math
 
 import numpy as np
@@ -127,6 +128,7 @@ def divide_weights(pieces: Pieces, rates: Const[Table]) -> None:
             pieces.weight[piece, pair] = pieces.given_weight[piece, pair] / rates.flat[pair]
 
 
+@functools.lru_cache(maxsize=1)
 def is_homogeneous(regulariser: Regulariser) -> bool:
     """Whether `PolicyEntropy` is all that there is, so that no value depends on a mass."""
     return all(piece.target == "policy" for piece in regulariser.pieces())

@@ -64,7 +64,10 @@ def solution_of(problem: Problem, engine: Engine, x: Table, policy: Table, attem
     elif values is not None and problem.polytope.discount == 0:  # then only the start is visited
         values[~x.any(axis=1)] = np.nan
     steps = attempts[0].iterations if len(attempts) == 1 else info.iterations
-    return Solution(x, policy, engine.objective(problem, x, q), steps, q, values, prices, gain, info)
+    solution = object.__new__(Solution)  # a frozen class's own `__init__` takes a twentieth of a small solve
+    fields = x, policy, engine.objective(problem, x, q), steps, q, values, prices, gain, info
+    vars(solution).update(zip(Solution.__match_args__, fields, strict=False))
+    return solution
 
 
 def _complete_values(problem: Problem, values: Any, prices: Any) -> None:
