@@ -14,6 +14,7 @@ from timing import main, table, timed
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 from speed import om, standard
+from structured_problems import FAMILIES
 
 import occupancy as oc
 from occupancy.benchmarking.families import STANDARD_SIZES, family_named
@@ -140,6 +141,35 @@ def large():
         table("Discount 0.99, sparse and large", header, pool.map(_solve_large, [100_000]))
 
 
+STRUCTURED = (
+    *(("maze", 10_000, "goal", 30.0), ("maze", 100_000, "goal", 30.0), ("tandem", 25_000, "discount", 1.0)),
+    *(("repair", 30_000, "discount", 100.0), ("inventory", 12_000, "goal", 3.0), ("tree", 50_000, "goal", 1.0)),
+    *(("ring", 40_000, "discount", 3.0), ("birth_and_death", 12_000, "discount", 30.0)),
+)
+
+
+def structured_model(family, n_states, kind):
+    """The model, its own loss plus 1, and the options of its polytope."""
+    chain, loss, goal = FAMILIES[family](np.random.default_rng(SEED), n_states)
+    return chain, loss + 1, {"goal": goal} if kind == "goal" else {"discount": 0.99}
+
+
+def structured():
+    def row(family, n_states, kind, eta):
+        (chain, loss, options), times = structured_model(family, n_states, kind), []
+        for regulariser in (oc.Tsallis(2), oc.PolicyEntropy()):
+            seconds, solution = timed(
+                oc.solve, problem := oc.Problem(oc.Polytope(chain, **options), loss, regulariser, eta)
+            )
+            check(problem, solution)
+            times.append(seconds)
+        return family, n_states, kind, eta, *times
+
+    row("maze", 2000, "goal", 1.0)  # loads the kernels
+    header = ("family", "states", "polytope", "eta", "Tsallis(2), s", "PolicyEntropy, s")
+    table("Large structured models", header, (row(*case) for case in STRUCTURED))
+
+
 def call_in_turn(peer, inputs):
     """fatrop's calls again, with no NumPy between them to push its code out of the caches."""
     for peer.slack[:] in inputs:
@@ -207,4 +237,4 @@ def solve_in_turn(problems, solution):
 
 
 if __name__ == "__main__":
-    main([cold, warm, discounted, large, fatrop, ipopt])
+    main([cold, warm, discounted, large, structured, fatrop, ipopt])

@@ -1,7 +1,7 @@
 """Sets of plausible transition functions, with an L1 ball around each row."""
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -41,18 +41,18 @@ class L1Set(TransitionSet):
         if (self.radius < 0).any():
             state, action = np.argwhere(self.radius < 0)[0]
             raise ValueError(f"radius is {self.radius[state, action]} at {layout.place(state, action)}")
-        self.n_entries = sum(np.count_nonzero(own) * table.shape[1] for table, own in self._layers())
-        if self.n_entries > MAX_ENTRIES:
-            raise TooLargeError(f"the balls allow {self.n_entries:,} transitions; the limit is {MAX_ENTRIES:,}")
-
-    def _layers(self) -> Iterator[tuple[Any, Vector]]:
-        radii = np.split(self.radius.ravel(), self.layout.offsets[1:-1] * self.layout.n_actions)
-        return zip(self.centre.transitions, radii, strict=False)
+        radii = np.split(self.radius.ravel(), layout.offsets[1:-1] * layout.n_actions)
+        self._layers = list(zip(self.centre.transitions, radii, strict=False))
+        count = sum(np.count_nonzero(own) * table.shape[1] for table, own in self._layers)
+        if count > MAX_ENTRIES:
+            raise TooLargeError(f"the balls allow {count:,} transitions; the limit is {MAX_ENTRIES:,}")
+        # With an entry more for each ball, the centre has less than half as many as the set.
+        self.has_short_rows = 2 * sum(table.nnz + np.count_nonzero(own) for table, own in self._layers) < count
 
     @functools.cached_property
     def _entries(self) -> tuple[tuple[Rows, Vector, Vector], ...]:
         """A ball has one for each state of the next layer. Solving and planning do without them."""
-        return tuple(fixed(_balls(*layer)) for layer in self._layers())
+        return tuple(fixed(_balls(*layer)) for layer in self._layers)
 
     upper_rows = property(lambda self: tuple(layer[0] for layer in self._entries))
     lower_values = property(lambda self: tuple(layer[1] for layer in self._entries))
@@ -65,7 +65,7 @@ class L1Set(TransitionSet):
     @functools.cached_property
     def reachable(self) -> Flags:
         reached = [self.layout.initial > 0]
-        for table, radius in self._layers():
+        for table, radius in self._layers:
             rows = reached[-1].repeat(self.layout.n_actions)
             reached.append((table.T @ rows > 0) | radius[rows].any())
         return frozen(np.concatenate(reached))

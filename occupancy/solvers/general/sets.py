@@ -29,17 +29,14 @@ class Listing(NamedTuple):
 
 
 def listing_of(problem: Problem) -> Listing:
-    """The polytope's `entries`, unless a compact listing would have less than half as many."""
+    """A compact one if that is much shorter, and otherwise the polytope's `entries`."""
     polytope, model = problem.polytope, problem.polytope.model
-    if isinstance(model, L1Set) and not problem.is_on_transitions:
+    if isinstance(model, L1Set) and model.has_short_rows and not problem.is_on_transitions:
         free, (pair, successor, _, centre) = model.radius.ravel() / 2, Polytope(model.centre).entries
         balls, offsets = np.flatnonzero(free), polytope.layout.offsets
-        if 2 * (len(pair) + len(balls)) < model.n_entries:
-            at, ahead = np.searchsorted(pair, balls), np.searchsorted(offsets, balls // polytope.shape[1], "right")
-            pair, centre = np.insert(pair, at, balls), np.insert(centre, at, 0.0)
-            return Listing(
-                pair, np.insert(successor, at, offsets[ahead]), centre * (free == 0)[pair], centre, free, True
-            )
+        at, ahead = np.searchsorted(pair, balls), np.searchsorted(offsets, balls // polytope.shape[1], "right")
+        pair, centre = np.insert(pair, at, balls), np.insert(centre, at, 0.0)
+        return Listing(pair, np.insert(successor, at, offsets[ahead]), centre * (free == 0)[pair], centre, free, True)
     return Listing(*polytope.entries[:2], *bounds_of(polytope))
 
 
