@@ -112,6 +112,20 @@ def test_a_nearly_acyclic_model_has_the_masses_of_a_dense_solve(seed, regularise
     assert oc.certify(problem, solution, 1e-9)
 
 
+@pytest.mark.parametrize("regulariser", [oc.Tsallis(1.7), CubeRoot()], ids=["built in", "own"])
+def test_an_entry_far_below_the_source_is_not_taken_for_settled(regulariser):
+    """Newton's relative step is the same from 1e-340 as from 1e-400, but for its last digits."""
+    chain, loss = ring(12)
+    problem = oc.Problem(oc.Polytope(chain, discount=0.9), loss, regulariser, 1.0)
+    engine, x, policy = descent.Descent(problem), *np.zeros((2, *loss.shape))
+    for pair in range(0, loss.size, 4):
+        engine.start(problem, oc.solve(problem))
+        engine.network.log_policy[pair] = -900.0
+        engine.advance()
+        engine.read(x, policy)
+        assert oc.certify(problem, x, 1e-9)
+
+
 def test_a_start_at_the_goal_spends_nothing():
     chain, loss = ring(20)
     polytope = oc.Polytope(chain, goal=[0]).subject_to(np.ones((20, 3)), 1.0)

@@ -56,15 +56,18 @@ class Info(NamedTuple):
 
 
 class _OnDemand:
-    """The field `q`. It may be given a function, which builds its value when that is first read."""
+    """A field that may be given a function, which builds its value when that is first read."""
+
+    def __set_name__(self, kind: type, name: str) -> None:
+        self.name = name
 
     def __get__(self, owner: Any, kind: Any = None) -> Any:
-        if owner is not None and callable(owner.__dict__["q"]):
-            owner.__dict__["q"] = owner.__dict__["q"]()
-        return owner and owner.__dict__["q"]
+        if owner is not None and callable(build := vars(owner)[self.name]):
+            vars(owner)[self.name] = build()
+        return owner and vars(owner)[self.name]
 
     def __set__(self, owner: Any, value: Any) -> None:
-        owner.__dict__["q"] = value
+        vars(owner)[self.name] = value
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +85,7 @@ class Solution:
     objective: float
     iterations: int = 0
     q: Any = _OnDemand()
-    values: Vector | None = None
+    values: Any = _OnDemand()
     prices: Vector | None = None
     gain: float | None = None
     info: Info | None = None

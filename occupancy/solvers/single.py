@@ -1,11 +1,12 @@
 """One problem, solved by the engines of its route."""
 
+import functools
 from typing import Any
 
 import numpy as np
 
 from occupancy.errors import SolverError
-from occupancy.jit import Table, kernel
+from occupancy.jit import Table, Vector, kernel
 from occupancy.jit.direct import call_unchecked
 from occupancy.mdp.graph import Graph
 from occupancy.polytope.problem import Attempt, Info, Problem, Solution
@@ -58,9 +59,10 @@ def solve_newton(
 
 def solution_of(problem: Problem, engine: Engine, x: Table, policy: Table, attempts: tuple[Attempt, ...]) -> Solution:
     """The whole answer of an engine that has solved the problem, and whose x and policy these are."""
+    values: Any
     (q, values, prices, gain), info = engine.multipliers(), Info(attempts)
     if values is not None and not problem.regulariser.is_separable and is_homogeneous(problem.regulariser):
-        _complete_values(problem, values, prices)
+        values = functools.partial(_complete_values, problem, values, prices)  # that can take another solve
     elif values is not None and problem.polytope.discount == 0:  # then only the start is visited
         values[~x.any(axis=1)] = np.nan
     steps = attempts[0].iterations if len(attempts) == 1 else info.iterations
@@ -70,11 +72,11 @@ def solution_of(problem: Problem, engine: Engine, x: Table, policy: Table, attem
     return solution
 
 
-def _complete_values(problem: Problem, values: Any, prices: Any) -> None:
+def _complete_values(problem: Problem, values: Any, prices: Any) -> Vector:
     """The soft Bellman equation also defines the values of the states that no start reaches, unless they are -inf."""
     polytope, missing = problem.polytope, np.isnan(values)
     if not missing.any() or polytope.kind == "long-run" or type(problem.eta) is not float:
-        return
+        return values
     pairs = polytope.layout.available if polytope.goal is None else Graph(polytope.mdp).almost_sure(polytope.goal)[1]
     if (missing & pairs.any(axis=1)).any():
         loss = problem.loss + np.tensordot(prices, polytope.costs, 1)
@@ -83,7 +85,8 @@ def _complete_values(problem: Problem, values: Any, prices: Any) -> None:
             engine = route(everywhere)[0](everywhere)
             check_bounded(everywhere)
         except ValueError:
-            return
+            return values
         engine.start(everywhere, None)
         if engine.advance() == READY:
             values[missing] = np.asarray(engine.multipliers()[1])[missing]
+    return values

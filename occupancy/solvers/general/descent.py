@@ -333,9 +333,8 @@ def _move_along(network: Network, log_mass: Vector, log_policy: Vector, step: Ve
         room = network.least_log_x + 2 - log_mass[state] + network.log_scale[network.component[state]]
         for pair in pairs_of(network, state):
             growth = length * step[pair] if network.used[pair] else 0.0
-            move = math.log1p(max(growth, -0.5)) + predicted_move(
-                2 * min(growth + 0.5, 0.0), max(network.pair_curve[pair], 0.0)
-            )
+            curve = network.pair_curve[pair] if network.pair_curve[pair] >= 0 else 1.0  # else no power is in sight yet
+            move = math.log1p(max(growth, -0.5)) + predicted_move(2 * min(growth + 0.5, 0.0), curve)
             network.log_policy[pair] = log_policy[pair] + move
             if growth > 0:
                 network.log_policy[pair] = max(log_policy[pair] + move, min(log_policy[pair] + growth, room))
