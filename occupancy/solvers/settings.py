@@ -34,13 +34,12 @@ HANDOVER, HANDOVER_FALL = 0.5, 8  # the mismatch in bits at which polishing begi
 # The factors by which a state's least slack may change in a step. Over a long horizon the first mismatches are
 # hundreds of bits, and a step that answered them in full would turn the whole policy around.
 LEVEL_FLOOR, LEVEL_CEILING = 0.6, 4.0
-HEAVY_FLOOR = 0.9  # a floor that binds passes the rest of the move back, where it must not pile up in heavy states
+HEAVY_FLOOR = 0.9  # for states that are too heavy already; on rainy Taxi at H = 1,000 it halves the steps
 SHORTEST_STEP, SEARCH_FORCING = 1e-4, 0.15  # in the search, where the next method is quicker than a shorter step
 LOCAL_GAIN = 0.125  # the share of the merit that a step without a factor must reach to be repeated
 LOCAL_RANGE = 8.0  # the mismatch in bits past which it must reach that share even to be kept
 POLISH_FORCING = 1e-6  # the tightest; a looser one would often leave a last step to take
 POLISH_RANGE, SWEEP_RANGE = 1.2, 8.0  # relative imbalances, past which the flows are too far from linear
-SAFE_RESIDUAL = 1e-3  # below it, an imbalance that rises is not a sign of divergence
 LONGEST_POLISH, MOST_SLACK_SHARE = 2.5, 0.75  # a step that moves an ln x or a slack further is taken back
 SLOWEST_CONTRACTION = 0.25  # that is still worth an old factor
 SERIES_STEP = 1e-3  # its fifth power is below rounding, so x follows by a series
@@ -100,7 +99,6 @@ LONGEST_WALK = 1e13  # steps to the goal; past this, twice the precision no long
 STAGE_TOLERANCE = 0.05  # a stage only has to start the next one
 NEAR_ROUNDING = 1e-4  # below this error, steps that gain nothing may have reached the rounding of the input
 ROUNDING_MARGIN = 20  # the error may then be so many times that rounding's effect; the promise allows 100
-BACKWARD_ERROR = 8  # or the point is optimal for losses that differ by so many roundings
 PLAIN_RANGE = 200.0  # a sum of values needs twice the precision once its terms are so many temperatures
 REFINEMENTS = 12  # of a linear solve; each gains at least a few digits, or the system is hopeless
 FAR_VALUES = 1e4  # a step is refined if the values moved so many times as far as x

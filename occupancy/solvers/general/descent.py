@@ -45,8 +45,6 @@ class Descent(GeneralEngine):
         self.terms = [(*piece, counted_pairs(polytope, piece.target)) for piece in problem.regulariser.pieces()]
         self.classes: Any = Classes(network) if len(network.gain) > 1 else None
         self.share, self.solved_share = 1.0, 0.0
-        # Then rounding can decide how tied cycles share the mass, and no step is ever short.
-        self.has_free_masses = self.pieces.is_homogeneous and network.is_long_run
         self.before: Any = None  # the reduced costs, the objective and its slope where a line search starts
         # Even shares could balance two tied cycles exactly, which leaves the flow between them to rounding.
         self.source_share = network.live * (2 + np.sin(np.arange(len(network.live)) ** 2.0))
@@ -109,7 +107,7 @@ class Descent(GeneralEngine):
         enter_stage(self, share, is_final)
         self.network.set_source(log_source)
         _normalise_policy(self.network)
-        before, has_same_eta, last_size = self.network.log_mass.copy(), share == self.solved_share, np.inf
+        before, has_same_eta = self.network.log_mass.copy(), share == self.solved_share
         self.share, self.last_jump, jumps, last = share, 0.0, 0, self.iterations + patience
         self._follow_policy()
         # A stage that moves no mass needs no step, but in the long run it can still move the flows between cycles.
@@ -117,14 +115,13 @@ class Descent(GeneralEngine):
         if may_rest and np.abs(self.network.log_mass - before).max() < settings.STAGE_TOLERANCE:
             return True
         while (size := self._find_direction()) < np.inf:
-            is_stable = self.backward_error < settings.BACKWARD_ERROR and size > last_size / 2
-            is_done = is_solved(self, size, 0.0) or (is_stable and self.has_free_masses)
+            is_done = is_solved(self, size, 0.0)
             if is_final and self.classes is not None and (is_done or size < settings.STAGE_TOLERANCE):
                 change = plan_shares(self.classes, self.step.gain_effect, self.pieces.is_homogeneous)
                 if not (change < np.inf and jumps < settings.MOST_CLASS_MOVES):
                     break
                 if self._share_anew(change, 0.0 if is_done else size):
-                    jumps, last, last_size = jumps + 1, last + 1, np.inf
+                    jumps, last = jumps + 1, last + 1
                     continue
             if is_done:
                 return True
@@ -132,7 +129,7 @@ class Descent(GeneralEngine):
                 self.outcome = OUT_OF_ITERATIONS
             if self.iterations >= min(last, self.max_iterations):
                 break
-            self.iterations, last_size = self.iterations + 1, size
+            self.iterations += 1
             if not self._search(size):
                 break
         return False
@@ -151,7 +148,7 @@ class Descent(GeneralEngine):
     def _find_direction(self) -> float:
         """Newton's step, with the values moved by it. If they move far, their rounding spoils it, so it is refined."""
         network, size = self.network, np.inf
-        self.backward_error = _linearise(self)
+        _linearise(self)
         self.factorise(1e-2 * (1 - network.discount + network.restart if network.discount < 1 else 1e-3))
         for _ in range(settings.REFINEMENTS):
             size = self.step.find(0.0)
@@ -263,21 +260,11 @@ def _set_costs(engine: GeneralEngine) -> None:
 
 
 @kernel
-def _linearise(engine: GeneralEngine) -> float:
-    """Returns the largest change of a loss that it takes to make the point optimal, in roundings."""
-    network, worst = engine.network, 0.0
+def _linearise(engine: GeneralEngine) -> None:
     _set_costs(engine)
-    for state in range(len(network.live)):
-        if network.live[state]:
+    for state in range(len(engine.network.live)):
+        if engine.network.live[state]:
             linearise(engine.response, state)
-        for pair in pairs_of(network, state):
-            log_x = network.log_mass[state] - network.log_scale[network.component[state]] + network.log_policy[pair]
-            if matters(network, pair, log_x, -network.cause[pair] / network.bend[pair]):
-                size = min(abs(network.loss.flat[pair]), 1e3 * network.temperature[state]) + network.bend[pair] * (
-                    1 + abs(log_x)
-                )
-                worst = max(worst, abs(network.cause[pair]) / size * 2.0**53)
-    return worst
 
 
 @inline

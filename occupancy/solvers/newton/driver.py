@@ -102,10 +102,9 @@ def _sweep(newton: Searching) -> None:
 @inline
 def _polish(newton: Searching) -> None:
     residual = measure(newton)
-    is_diverging = residual > max(newton.residual, settings.SAFE_RESIDUAL) and newton.factor_steps == 1
     if is_exact(newton, residual):
         _finish(newton, residual)
-    elif not residual < settings.POLISH_RANGE or is_diverging:
+    elif not residual < settings.POLISH_RANGE:
         _enter(newton, SEARCH)
     elif _count_iteration(newton, residual) and not polish_step(newton, residual):
         _take_back_step(newton)
