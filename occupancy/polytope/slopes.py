@@ -22,9 +22,9 @@ def derivatives_at(function: Regulariser, x: Any) -> tuple[Any, Any]:
             slope[positive] += weight * (np.log(x[positive]) + 1)
             bend[positive] += weight
         else:
-            pull = weight * (power or 1.0) * x[positive] ** (power - 1)
-            slope[positive] -= pull
-            bend[positive] += (1 - power) * pull
+            steepness = weight * (power or 1.0) * x[positive] ** (power - 1)
+            slope[positive] -= steepness
+            bend[positive] += (1 - power) * steepness
     return slope, bend
 
 

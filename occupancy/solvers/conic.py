@@ -130,8 +130,8 @@ def _made_positive(program: ConicProgram, z: Vector, reduced: Vector) -> Vector:
     for kind, power, weights, argument, _ in program.curves:
         alone = np.flatnonzero(np.diff(argument.indptr) == 1)
         at = argument.indices[argument.indptr[alone]]
-        pull = np.maximum(reduced[at] / weights[alone], 1.0)
-        size = np.exp(-1 - pull) if kind == "entropy" else (pull / (power or 1)) ** (1 / (power - 1))
+        slack = np.maximum(reduced[at] / weights[alone], 1.0)
+        size = np.exp(-1 - slack) if kind == "entropy" else (slack / (power or 1)) ** (1 / (power - 1))
         np.maximum.at(sizes, at, np.clip(size, 1e-300, 1e-8))
     return np.where((z <= 0) & (sizes > 0), sizes, z)
 

@@ -32,7 +32,7 @@ class _Regulariser:
             if term.kind != "entropy"
         ]
 
-    def pull(self, u: Any) -> tuple[Any, Any]:
+    def derivatives(self, u: Any) -> tuple[Any, Any]:
         """g(u) and -g'(u)."""
         parts = [(scale * self.mp.exp(rate * u), rate) for scale, rate in self.powers]
         parts.append((self.entropy * self.mp.exp(-u), -1) if u > 0 else (self.entropy * (1 - u), 1 / (u - 1)))
@@ -45,7 +45,7 @@ class _Regulariser:
             starts.append(1 - g / self.entropy if g > self.entropy else self.mp.log(self.entropy / g))
         u = max(starts)
         while len(starts) > 1:
-            value, slope = self.pull(u)
+            value, slope = self.derivatives(u)
             step = (value - g) / slope
             u += step
             if abs(step) < 1e-40:
@@ -104,7 +104,7 @@ def solve_reference(problem: Problem, warm_start: Table | None, max_iter: int | 
         for state in states:
             for pair in pairs[state]:
                 column = {state: mp.one} | {successor: -p for successor, p in rows[pair].items()}
-                weight = point["x"][pair] / regulariser.pull(point["log_x"][pair])[1]
+                weight = point["x"][pair] / regulariser.derivatives(point["log_x"][pair])[1]
                 for i, left in column.items():
                     right[i] += left * point["x"][pair] * point["mismatch"][state]
                     for j in (j for j in column if j >= i):
@@ -116,7 +116,7 @@ def solve_reference(problem: Problem, warm_start: Table | None, max_iter: int | 
         with contextlib.suppress(SolverError):
             warm_start = solve_newton(problem, None, MAX_ITERATIONS)[0].x
     masses = np.fmax(warm_start.max(axis=1), 1e-320)
-    point = dual_point({}, {state: regulariser.pull(mp.log(masses[state]))[0] for state in states}, 1)
+    point = dual_point({}, {state: regulariser.derivatives(mp.log(masses[state]))[0] for state in states}, 1)
     for iterations in range(max_iter or 1000):
         if point["merit"] < 1e-30:
             x, policy = np.zeros(support.shape), mdp.layout.uniform_policy()

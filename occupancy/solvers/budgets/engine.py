@@ -110,7 +110,7 @@ class Budgets(Engine):
     def _take_proximal_steps(self) -> bool:
         """`PolicyEntropy` alone can leave the masses free, so that x jumps as a price moves.
 
-        Each proximal step adds a divergence from the last x, which makes it smooth, until that no longer pulls.
+        Each proximal step adds a divergence from the last x, which makes it smooth, until x stands still.
         """
         weight, last_move, self.centre[:] = settings.FIRST_PROXIMAL_WEIGHT, np.inf, 0.0
         for _ in range(settings.PROXIMAL_STEPS):
@@ -123,7 +123,7 @@ class Budgets(Engine):
             if not ((not is_first and self._ascend(1.0, settings.PRICE_PATIENCE)) or self._raise_eta()):
                 return False
             network, is_first = self.inner.network, False
-            scale = network.log_scale[network.component][:, None]  # apart, or a light class is pulled out of shape
+            scale = network.log_scale[network.component][:, None]  # apart, or a light class is distorted
             log_share = network.log_mass[:, None] - scale + network.log_policy.reshape(self.x.shape)
             centre = (
                 np.maximum(log_share, settings.LEAST_CENTRE) + np.maximum(scale, settings.LEAST_CENTRE)
@@ -325,20 +325,21 @@ class Budgets(Engine):
         prices = self.prices
         is_binding = self.price[:, 0] > 0
         rate = self.eta * (self.rates if self.rates.size else 1.0)
-        prices.is_moving[:], moves, pull = is_binding, np.zeros(len(self.costs)), np.zeros(x.shape)
+        prices.is_moving[:], moves, centre_loss = is_binding, np.zeros(len(self.costs)), np.zeros(x.shape)
         self.inner.break_ties()
         self.inner.factorise(settings.GRADIENT_FORCING)
         self._find_effects(is_binding)
         for _ in range(settings.MOST_ROUNDS):
-            if (found := self.inner.respond(x, loss + pull + (moves @ self.costs).reshape(x.shape))) is None:
+            if (found := self.inner.respond(x, loss + centre_loss + (moves @ self.costs).reshape(x.shape))) is None:
                 return None
             prices.overspent[:] = self.costs @ found.x.ravel()
             find_direction(prices, 0)
             correction = (prices.direction @ self.effects).reshape(x.shape) * x
-            last, pull = pull, -self.proximal_weight / rate * (found.x + correction) / np.maximum(x, 1e-300)
+            last = centre_loss
+            centre_loss = -self.proximal_weight / rate * (found.x + correction) / np.maximum(x, 1e-300)
             moves, scale = moves + prices.direction, np.abs(loss * x * rate).max()
             if (
-                np.abs(correction).max() + np.abs((pull - last) * x * rate).max()
+                np.abs(correction).max() + np.abs((centre_loss - last) * x * rate).max()
                 <= settings.GRADIENT_TOLERANCE * np.abs(found.x).max() + settings.SUM_ROUNDING / 10 * scale
             ):
                 return found._replace(x=found.x + correction, prices=moves)

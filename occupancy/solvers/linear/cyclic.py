@@ -68,7 +68,7 @@ class SparseCycles(IterativeSystem):
             weigh(self, weight, slot, self.moved, slot)
         for pair in range(0, len(self.leak), LANES):
             curvature = fma(load(self.moved, pair), load(self.leak, pair), curvature)
-        self.common_give = 0.0 if self.is_closed else 1 / total(curvature)
+        self.common_compliance = 0.0 if self.is_closed else 1 / total(curvature)
 
     @kernel
     def multiply(self, momentum: float) -> float:

@@ -25,7 +25,7 @@ class IterativeSystem(SparseRows):
     solution: Vector
     patience: int  # the most iterations in a solve
     iterations: int
-    common_give: float  # if it is not 0, the preconditioner also raises every V by this times the residual's sum
+    common_compliance: float  # if it is not 0, the preconditioner also raises every V by this times the residual's sum
     common_rise: float
 
     def __init__(self, packing: Packing, is_coupled: bool, dynamics: Dynamics, n_moved: int) -> None:
@@ -97,5 +97,5 @@ def _take_step(system: IterativeSystem, length: float) -> tuple[float, float]:
         scaled = residual * load(system.scale, slot)
         energy, sums = fma(scaled, scaled, energy), sums + residual
         worst = worse(magnitude(residual * load(system.per_mass, slot)), worst)
-    system.common_rise = system.common_give * total(sums)
+    system.common_rise = system.common_compliance * total(sums)
     return total(energy) + system.common_rise * total(sums), worst_of(worst)
