@@ -112,6 +112,7 @@ def test_a_table_past_the_limit_is_refused_before_it_is_parsed(read, monkeypatch
 
 def test_memory_follows_the_rows_and_not_the_ids(read):
     text = HEADER + "".join(f"{state * 10**9},0,{(state + 1) % 20_000 * 10**9},1,{state}\n" for state in range(20_000))
+    read(HEADER + "0,0,0,1,0\n")  # the first call loads code
     tracemalloc.start()
     assert read(text).mdp.n_states == 20_000
     peak = tracemalloc.get_traced_memory()[1]
