@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from support import EXACT, exact_problem, random_model, random_policy, relative_error
 
 import occupancy as oc
+from occupancy.interrupts import in_thread
 from occupancy.storage.save_load import claim_in, read_items
 from occupancy.verifying import optimality
 from occupancy.verifying.optimality import linear
@@ -304,6 +305,6 @@ def test_a_signal_ends_the_wait_for_a_factor():
 
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     with pytest.raises(KeyboardInterrupt):
-        linear.in_thread(never_returns)
+        in_thread(never_returns)
     release.set()
     signal.signal(signal.SIGINT, before)

@@ -90,8 +90,8 @@ def test_a_study_runs_in_miniature(name, tmp_path):
 
 
 IMPORT_ORDER = (
-    *("errors", "version", "values", "files", "options", "progress", "status", "jit", "fingerprints", "mdp"),
-    *("regularisers", "polytope", "planning", "solvers", "estimators", "algorithms", "environments", "storage"),
+    *("errors", "version", "values", "files", "options", "progress", "interrupts", "status", "jit", "fingerprints"),
+    *("mdp", "regularisers", "polytope", "planning", "solvers", "estimators", "algorithms", "environments", "storage"),
     *("running", "verifying", "plots", "benchmarking", "sweeps", "torch", "cli", "__main__", "__init__"),
 )
 

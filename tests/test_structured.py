@@ -3,6 +3,7 @@
 import _thread
 import math
 import pickle
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -80,7 +81,7 @@ def test_long_chains_tied_cycles_and_many_budgets(model, size, discount, regular
 
 @pytest.mark.parametrize("path", SAVED, ids=lambda path: path.stem)
 def test_a_problem_that_once_failed(path):
-    problem = oc.load(path)
+    problem = oc.load(path, **({"regulariser": CubeRoot()} if path.stem.startswith("own") else {}))
     other = oc.Problem(problem.polytope, problem.loss * 1.1, problem.regulariser, problem.eta, problem.entry_loss)
     assert oc.certify(problem, oc.solve(problem), 1e-9)
     if path.stem.startswith(("kink", "overflow")):
@@ -176,6 +177,33 @@ def test_a_queue_that_pays_for_staying_full_has_no_lower_bound():
     chain, loss = queue(100)
     with pytest.raises(ValueError, match="no lower bound"):
         oc.solve(oc.Problem(oc.Polytope(chain, goal=[0]), loss, oc.PolicyEntropy(), 0.1))
+
+
+def test_budgets_bound_a_loop_only_if_it_spends():
+    stay, leave = (np.array([0, 1]), 1.0), (np.array([1, 1]), 1.0)
+    polytope, loss = oc.Polytope(chain_of([[stay], [stay], [leave]], 0), goal=[1]), np.full((2, 3), 0.1)
+
+    def solve(costs, budget):
+        return oc.solve(oc.Problem(polytope.subject_to([[costs, [0, 0, 0]]], [budget]), loss, oc.PolicyEntropy(), 1.0))
+
+    with pytest.raises(ValueError, match="no lower bound: from state 0"):
+        solve([0, 0, 1], 2.0)
+    with pytest.raises(ValueError, match="no policy meets budget 0"):
+        solve([0, 0, 1], 0.5)
+    assert solve([1, 0, 0], 2.0).x[0, 0] == pytest.approx(2.0, rel=1e-9)
+
+
+def test_of_nearly_equal_budgets_the_tightest_decides():
+    """What they leave to the other action is so little that the wrong budget would put it off by 5e-9 or more."""
+    bandit, errors = oc.Polytope(chain_of([[(np.array([0]), 1.0)]] * 2, 0), discount=0.5), []
+    for count in range(2, 21):
+        budgets = 2 - 2e-4 + 1e-12 * np.random.default_rng(count).permutation(count)
+        polytope = bandit.subject_to(np.tile([1.0, 0], (count, 1, 1)), budgets)
+        with suppress(oc.SolverError):
+            x = oc.solve(oc.Problem(polytope, [[0, 10.0]], oc.Shannon() + oc.PolicyEntropy(), 1e6)).x
+            errors.append(abs(x[0, 1] / (2 - budgets.min()) - 1))
+    assert len(errors) > 12
+    assert max(errors) < 1e-9
 
 
 def test_the_policys_entropy_unbounds_a_loop_exactly_past_its_threshold():

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from occupancy.errors import SolverError
+from occupancy.interrupts import in_thread
 from occupancy.jit import Table, Vector
 from occupancy.mdp.graph import Graph
 from occupancy.mdp.stationary import StationaryMDP
@@ -31,7 +32,8 @@ def _least_excess(polytope: Polytope, costs: Any, budgets: Any) -> tuple[float, 
     equalities, totals = equalities * _MAGNIFIED, totals * _MAGNIFIED
     rows = sparse.csr_array(np.pad(costs, ((0, 0), (0, len(free) - costs.shape[1]))))
     upper = sparse.block_array([[rows, sparse.csr_array(-np.ones((len(costs), 1)))], [inequalities, None]])
-    found = linprog(
+    found = in_thread(
+        linprog,
         np.append(np.zeros(len(free)), 1.0),
         upper,
         np.pad(budgets, (0, inequalities.shape[0])),
@@ -45,6 +47,8 @@ def _least_excess(polytope: Polytope, costs: Any, budgets: Any) -> tuple[float, 
 
 def check_budgets(polytope: Polytope) -> None:
     """Raise ValueError unless some policy keeps strictly within all the budgets."""
+    if not len(polytope.budgets):
+        return
     costs = polytope.costs.reshape(len(polytope.budgets), -1) * polytope.support.ravel()
     units = np.maximum(np.abs(costs).max(axis=1), 1e-300 + 1e-6 * np.abs(polytope.budgets))
     costs, budgets = costs / units[:, None], polytope.budgets / units
@@ -103,7 +107,7 @@ def bounding_prices(polytope: Polytope, loss: Table, entropy: Any, temperature: 
     bounds = [(None, None)] * len(loss) + [(0, None)] * count + [(None, 1)]
     for thrift in (1e-3, 1e-7, 0.0):  # low prices are a better start, but only the best margin can prove anything
         aim = np.concatenate([np.zeros(len(loss)), np.full(count, thrift), [-1.0]])
-        found = linprog(aim, rows, capped / unit, bounds=bounds)
+        found = in_thread(linprog, aim, rows, capped / unit, bounds=bounds)
         if not found.success or found.x[-1] > 0:
             return found.x[len(loss) : -1] * unit / units if found.success else unit / units
     if found.ineqlin.marginals[capped < losses].any():  # the way round that it found is dearer than it knows
@@ -120,16 +124,19 @@ def most_entropy(problem: Problem) -> Any:
 
 
 def endless_state(problem: Problem) -> int | None:
-    """A state from which a policy lowers the objective without bound by never reaching the goal, budgets apart.
+    """A state from which a policy lowers the objective without bound by never reaching the goal, and spends nothing.
 
     In the end a power or a logarithm of x is negligible beside the loss and the policy's entropy, which grow with x.
     So there is one exactly if the least long-run mean of those two is not positive among the states that can recur.
     """
     polytope, pieces = problem.polytope, problem.regulariser.pieces()
-    if polytope.goal is None or (problem.loss > most_entropy(problem))[polytope.support].all():
+    if polytope.goal is None:
+        return None
+    is_free = polytope.support & (polytope.costs <= 0).all(axis=0)
+    if (problem.loss > most_entropy(problem))[is_free].all():
         return None
     terms = [function.built_in_terms() for target, function, _ in pieces if target != "policy"]
-    component, inside = Graph(polytope.mdp).end_components(polytope.support)
+    component, inside = Graph(polytope.mdp).end_components(is_free)
     if not (inside.any() and all(own and own[0].kind != "entropy" for own in terms)):
         return None  # x ln x outgrows any loss, and a user's function may
     available = np.where(component[:, None] < 0, polytope.mdp.available, inside)
@@ -146,16 +153,16 @@ def endless_state(problem: Problem) -> int | None:
 
 
 def check_bounded(problem: Problem) -> None:
-    """Raise ValueError if the objective has no lower bound, unless budgets may give it one."""
-    if not len(problem.polytope.budgets) and (state := endless_state(problem)) is not None:
+    """Raise ValueError if the objective has no lower bound, as far as the pairs that spend nothing show."""
+    if (state := endless_state(problem)) is not None:
+        check_budgets(problem.polytope)
         raise _unbounded(f"from {problem.polytope.layout.place(state)}")
 
 
 def failure(problem: Problem, attempts: tuple[Attempt, ...]) -> SolverError:
     """The error for a problem that no engine solved. Raises ValueError instead if the problem has no solution."""
     check_bounded(problem)
-    if len(problem.polytope.budgets):
-        check_budgets(problem.polytope)
+    check_budgets(problem.polytope)
     outcome = OUTCOMES.index(attempts[-1].outcome)
     if outcome == ENDLESS:
         raise ValueError(

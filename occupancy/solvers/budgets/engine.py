@@ -26,6 +26,7 @@ from occupancy.solvers.engine import (
     Sensitivity,
 )
 from occupancy.solvers.general import general_engine
+from occupancy.solvers.general.descent import Descent
 from occupancy.solvers.general.engine import GeneralEngine
 from occupancy.status import FAILED, PAUSED, READY
 
@@ -41,6 +42,7 @@ class Budgets(Engine):
         self.free_problem = Problem(polytope.unconstrained, None, problem.regulariser, problem.eta)
         self.inner = self.plain = self._engine_with(0.0)
         self.costs = polytope.costs.reshape(len(polytope.budgets), -1) * polytope.support.ravel()
+        self.advantages = self.costs.copy()
         self.largest_cost = np.maximum(np.abs(self.costs).max(axis=1), 1e-300)
         self.prices, self.price = Prices(len(self.costs)), np.zeros((len(self.costs), 2))  # the second is wide
         self.x, self.policy = np.zeros((2, *polytope.shape))
@@ -89,9 +91,13 @@ class Budgets(Engine):
         self.inner.loss[:], self.inner.eta = self.loss, self.eta
         if self.outcome == STALLED and follow_path(self, -math.log(self.inner.easy_share()), self._solve_stage):
             # The prices settle while the light states are left aside, since following those makes each trial slow.
-            self._ascend(1.0, settings.PRICE_PATIENCE, settings.ROUGH_TOLERANCE)
-            return self._ascend(1.0, settings.PRICE_PATIENCE)
+            self._ascend(1.0, self._last_patience(), settings.ROUGH_TOLERANCE)
+            return self._ascend(1.0, self._last_patience())
         return False
+
+    def _last_patience(self) -> int:
+        """Every step ascends, so a stage that cannot be tried from nearer goes on, unless proximal steps may help."""
+        return settings.PRICE_PATIENCE if self.inner.pieces.is_homogeneous else settings.FIRST_STAGE_PATIENCE
 
     def _solve_stage(self, distance: float) -> bool:
         if self.inner.pieces.is_homogeneous and self.iterations > settings.PATIENCE_BEFORE_PROXIMAL:
@@ -101,7 +107,8 @@ class Budgets(Engine):
             (first, earlier), (last, latest) = [(0.0, self.stages[0][1]), *self.stages][-2:]
             self.price[:, 0] = np.maximum(latest + (latest - earlier) * ((share - last) / (last - first)), 0) / share
             self.price[:, 1] = 0.0
-        if worked := self._ascend(share, settings.PRICE_PATIENCE, settings.PRICE_STAGE_TOLERANCE):
+        patience = settings.PRICE_PATIENCE if self.stages else self._last_patience()
+        if worked := self._ascend(share, patience, settings.PRICE_STAGE_TOLERANCE):
             self.stages.append((share, share * self.price[:, 0]))
         elif not self.stages:
             self._check()
@@ -176,19 +183,21 @@ class Budgets(Engine):
             if not np.isfinite(moves := self._newton_step()).all():
                 return False
             growth = (moves @ self.effects).reshape(self.x.shape)
-            is_binding = (self.price[:, 0] > 0) | (self.overspent > 0)
-            miss = np.max(np.abs(self.overspent) * is_binding / np.maximum(self.spent_size, 1e-305))
+            miss = self._miss(self.overspent, 0.0)
             self.error = size = float(np.abs(growth).max())
             self.report(f", budgets missed by {miss:.1e}, eta times {share:.1e}")
             # Every stage corrects its prices at least once, as they can be far off where they hardly move x.
-            if size < roughness and miss < 2 * size * (steps > 0) + 1e-4 * roughness:
+            if size < roughness and miss < min(2 * size, settings.STAGE_MISS) * (steps > 0) + 1e-4 * roughness:
                 return True
             # The prices magnify the inner solve's error as they do the miss.
             share_needed = max(min(miss / size, 1.0), 1e-4) if 0 < miss < settings.NEAR_MISS and size else 1.0
             needed = settings.TOLERANCE * share_needed
             is_loose, self.inner.tolerance = 4 * needed < self.inner.tolerance, min(needed, self.inner.tolerance)
             is_short = size * (settings.LIGHT_ENTRY if len(self.entry_loss) else 1.0) <= settings.TOLERANCE
-            is_answered = miss <= 2 * size + settings.MET  # or else the step cannot be one that meets the budgets
+            # Where more budgets bind than x has ways to move, a short step can leave some of them unmet.
+            left = self._miss(self.overspent + self.costs @ (self.x * growth).ravel(), moves)
+            is_matched = miss <= 2 * size + settings.MET  # or else the step cannot be one that meets the budgets
+            is_answered = is_matched and left <= miss / 2 + settings.MET
             rounding = settings.NEAR_MISS if miss < settings.MET else 4 * settings.TOLERANCE * is_answered
             is_rounding = last_size / 2 < size < rounding
             if ((is_short and is_answered) or is_rounding) and not is_loose:
@@ -201,11 +210,16 @@ class Budgets(Engine):
                 self.outcome = OUT_OF_ITERATIONS
                 return False
             # Then the dual function's slope would be lost in rounding.
-            is_sure = size < settings.PRICE_STAGE_TOLERANCE and is_answered and miss < settings.NEARLY_MET
+            is_sure = size < settings.PRICE_STAGE_TOLERANCE and is_matched and miss < settings.NEARLY_MET
             self.iterations, last_size = self.iterations + 1, size
             if not self._search(moves, size, is_sure):
                 return False
         return False
+
+    def _miss(self, overspent: Vector, moves: Any) -> float:
+        """The largest relative miss of a budget that is overspent, or that has a price after these moves."""
+        is_binding = (self.price[:, 0] + moves > 4 * settings.PRICE_ROUNDING * self.price[:, 0]) | (overspent > 0)
+        return np.max(np.abs(overspent) * is_binding / np.maximum(self.spent_size, 1e-305))
 
     def _bound_the_objective(self) -> bool:
         """Before a goal, the priced loss may have no lower bound. If so, move to prices under which it has."""
@@ -220,13 +234,20 @@ class Budgets(Engine):
         return is_endless
 
     def _find_effects(self, chosen: Any) -> None:
+        """On known rows a change of x spends the same in a cost's advantage as in the cost itself.
+
+        The advantage has no common part to cancel, so `fall` stays positive semidefinite under inexact solves.
+        """
         for index in np.flatnonzero(chosen):
             self.effects[index] = np.where(
                 self.x.ravel() > max(math.exp(self.inner.log_source), 1e-300),
                 self.inner.find_growth(self.costs[index]),
                 0.0,
             )
-        self.prices.fall[:, chosen] = -self.costs @ (self.effects[chosen] * self.x.ravel()).T
+            if isinstance(self.inner, Descent):
+                self.advantages[index] = self.inner.network.advantage
+        self.prices.fall[:, chosen] = fall = -self.advantages @ (self.effects[chosen] * self.x.ravel()).T
+        self.prices.fall[chosen] = fall.T
 
     def _newton_step(self) -> Vector:
         """The moves that maximise the quadratic model while no price falls below 0.
@@ -237,7 +258,7 @@ class Budgets(Engine):
         prices, moves, has_effect = self.prices, np.zeros(len(self.costs)), np.zeros(len(self.costs), bool)
         prices.price[:], prices.overspent[:] = self.price, self.overspent
         prices.is_moving[:] = (self.price[:, 0] > 0) | (self.overspent > 0)
-        self.effects[:] = 0.0
+        self.effects[:], self.advantages[:] = 0.0, self.costs
         if prices.is_moving.any():
             self.inner.factorise(settings.EFFECT_FORCING)
         for _ in range(3 * len(moves) + 3):
@@ -328,6 +349,7 @@ class Budgets(Engine):
         prices.is_moving[:], moves, centre_loss = is_binding, np.zeros(len(self.costs)), np.zeros(x.shape)
         self.inner.break_ties()
         self.inner.factorise(settings.GRADIENT_FORCING)
+        self.advantages[:] = self.costs
         self._find_effects(is_binding)
         for _ in range(settings.MOST_ROUNDS):
             if (found := self.inner.respond(x, loss + centre_loss + (moves @ self.costs).reshape(x.shape))) is None:

@@ -16,7 +16,7 @@ from occupancy.planning.plan import plan
 from occupancy.polytope.problem import Problem, counted_pairs
 from occupancy.regularisers.complement import complements
 from occupancy.solvers import settings
-from occupancy.solvers.engine import ENDLESS, NO_VECTOR, OUT_OF_ITERATIONS, STALLED, TOO_MANY_STEPS
+from occupancy.solvers.engine import CONVERGED, ENDLESS, NO_VECTOR, OUT_OF_ITERATIONS, STALLED, TOO_MANY_STEPS
 from occupancy.solvers.general.classes import Classes, plan_shares, take_shares
 from occupancy.solvers.general.engine import GeneralEngine, begin, end, enter_stage, is_solved
 from occupancy.solvers.general.network import (
@@ -65,9 +65,6 @@ class Descent(GeneralEngine):
         for is_eta_first in (False, True) if self.network.is_long_run else (True,):
             if (worked := self._start_cold(is_eta_first)) or self.outcome != STALLED:
                 break
-        outcome = self.outcome
-        if outcome in (ENDLESS, TOO_MANY_STEPS):  # on the path, waiting for a restart may be cheaper than the goal
-            worked, self.outcome = self._start_from_plan(), outcome
         return end(self, worked)
 
     def _start_from_plan(self) -> bool:
@@ -89,19 +86,25 @@ class Descent(GeneralEngine):
         network, last = self.network, math.inf if is_eta_first else self.iterations + settings.PATH_PATIENCE
         network.value[:] = network.gain[:] = network.log_policy[:] = 0.0
         network.log_scale[:], self.solved_share = -math.log(len(network.log_scale)), 0.0
+        may_plan = self.polytope.goal is not None
 
         def solve_stage(share: float, log_source: float, is_final: bool) -> bool:
+            nonlocal may_plan
             steps, value = network.mass.sum() / UNIT, network.value[network.mass.argmax(), 0]
             patience = settings.STAGE_PATIENCE if self.solved_share else settings.FIRST_STAGE_PATIENCE
             if worked := self.iterations < last and self._descend(share, log_source, patience, is_final):
                 self.solved_share = share
             elif self.solved_share and self.outcome == STALLED and steps > settings.LONGEST_WALK:
                 self.outcome = ENDLESS if value < 0 else TOO_MANY_STEPS
+            if not worked and may_plan:  # on the path, waiting for a restart may be cheaper than the goal
+                may_plan, outcome = False, self.outcome
+                self.outcome = CONVERGED if self._start_from_plan() else outcome
             return worked
 
         # Tied cycles keep their masses only if the tiny flows between them keep up. Elsewhere, predicting costs steps.
         predicts = network.is_long_run and not (self.pieces.is_homogeneous or self.pieces.curve.any())
-        return self.follow_legs(solve_stage, network.log_policy if predicts else NO_VECTOR, is_eta_first)
+        logs = network.log_policy if predicts else NO_VECTOR
+        return self.follow_legs(solve_stage, logs, is_eta_first) or self.outcome == CONVERGED
 
     def _descend(self, share: float, log_source: float, patience: int, is_final: bool = True) -> bool:
         enter_stage(self, share, is_final)

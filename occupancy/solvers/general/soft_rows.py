@@ -11,6 +11,7 @@ from occupancy.solvers.general.rows import layer_pairs, set_cost
 from occupancy.solvers.general.sets import Listing, SetRows
 from occupancy.solvers.general.shares import Shares, equalise, normalise, take_last_step
 from occupancy.solvers.pieces import TRANSITIONS, Pieces, derivatives
+from occupancy.solvers.settings import ROW_ROUNDING
 
 # The bounds within which a mass is shared. A ball that binds is two such problems: one fills, and one drains.
 _BOX, _OPEN, _FILL, _DRAIN = range(4)
@@ -219,18 +220,19 @@ def _share_within(rows: SoftRows, pair: int, mode: int, log_x: float) -> Wide:
 @inline
 def _share_within_ball(rows: SoftRows, pair: int, log_x: float) -> tuple[Wide, Wide]:
     """The common slopes of the entries that are filled, and of those that are drained."""
-    free, filled, drained = rows.free[pair], (0.0, 0.0), (0.0, 0.0)
-    for attempt in range(2):
+    free, filled, drained, slack = rows.free[pair], (0.0, 0.0), (0.0, 0.0), 0.0
+    while True:
         if rows.is_tight[pair] and free < 1:
             filled = _share_within(rows, pair, _FILL, log_x)
             drained = _share_within(rows, pair, _DRAIN, log_x)
-            if attempt or excess(filled, drained) <= 0:
+            if slack or excess(filled, drained) <= 0:
                 break
+            slack = ROW_ROUNDING  # the slopes say that the ball does not bind, and outweigh the last bit of a sum
         filled = drained = _share_within(rows, pair, _OPEN, log_x)
         moved = 0.0
         for entry in entries_of(rows.network, pair):
             moved += max(rows.p[0, entry] - rows.upper[entry], 0.0)
-        rows.is_tight[pair] = moved > free and free < 1
+        rows.is_tight[pair] = moved > free + slack and free < 1
         if not rows.is_tight[pair]:
             break
     return filled, drained

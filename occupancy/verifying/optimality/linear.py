@@ -3,15 +3,13 @@
 The matrix is scaled so that each state's answer is accurate on that state's own scale, however light the state is.
 """
 
-import contextvars
-import threading
 from collections.abc import Callable
-from concurrent.futures import Future
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from occupancy.interrupts import in_thread
 from occupancy.jit import Indices, Struct, Table, Vector, kernel
 from occupancy.jit.direct import call_unchecked
 from occupancy.jit.lanes import LANES, fma, load, store
@@ -178,20 +176,6 @@ def _precondition(matrix: Differences, policy: Vector, inverse_masses: Vector, c
             for at in range(np.uint64(start[row]), np.uint64(start[row + 1])):
                 ahead += policy[row] * matrix.p[at] * values[np.uint64(successor[at])]
         values[state] = (costs[state] + matrix.discount * ahead) / leaving[state] * (curvature[state] > 0)
-
-
-def in_thread(function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
-    """Call a routine that cannot be interrupted, and wait for it in a way that Ctrl-C ends."""
-    future: Future[Any] = Future()
-
-    def call() -> None:
-        try:
-            future.set_result(function(*arguments, **options))
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=contextvars.copy_context().run, args=[call], daemon=True).start()
-    return future.result()
 
 
 def fills_in(links: Any) -> bool:

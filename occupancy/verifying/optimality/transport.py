@@ -3,11 +3,11 @@
 import numpy as np
 from scipy import sparse
 
+from occupancy.interrupts import in_thread
 from occupancy.jit import Table, Vector
 from occupancy.polytope.l1_set import L1Set
 from occupancy.polytope.polytope import Polytope
 from occupancy.verifying.optimality.derivatives import NEGLIGIBLE
-from occupancy.verifying.optimality.linear import in_thread
 
 MOST_ENTRIES = 300_000
 # The program's solver takes numbers much above `_LARGEST` for infinite, and no tolerance below these.

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from occupancy.interrupts import in_thread
 from occupancy.jit import Indices, Table, Vector
 from occupancy.jit.direct import call_unchecked
-from occupancy.verifying.optimality.linear import Undecided, fills_in, in_thread, iterate
+from occupancy.verifying.optimality.linear import Undecided, fills_in, iterate
 from occupancy.verifying.optimality.point import LIGHT, Point
 from occupancy.verifying.optimality.residuals import add_scaled
 from occupancy.verifying.optimality.rows import respond_all
