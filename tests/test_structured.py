@@ -1,6 +1,7 @@
 """Models with structure, on which a solver without a reason to converge stalls."""
 
 import _thread
+import itertools
 import math
 import pickle
 from contextlib import suppress
@@ -113,15 +114,20 @@ def test_a_nearly_acyclic_model_has_the_masses_of_a_dense_solve(seed, regularise
     assert oc.certify(problem, solution, 1e-9)
 
 
-@pytest.mark.parametrize("regulariser", [oc.Tsallis(1.7), CubeRoot()], ids=["built in", "own"])
-def test_an_entry_far_below_the_source_is_not_taken_for_settled(regulariser):
-    """Newton's relative step is the same from 1e-340 as from 1e-400, but for its last digits."""
+@pytest.mark.parametrize(
+    ("regulariser", "eta", "log_policy"),
+    [(oc.Tsallis(1.7), 1, -900), (CubeRoot(), 1, -900), (oc.PolicyEntropy(), 99, -3e26), (oc.Shannon(), 99, -3e26)],
+    ids=["power", "own", "policy", "entropy"],
+)
+def test_an_entry_far_below_the_source_is_not_taken_for_settled(regulariser, eta, log_policy):
+    """Only the last digits of Newton's step tell whether it would bring the entry within the range of floats."""
     chain, loss = ring(12)
-    problem = oc.Problem(oc.Polytope(chain, discount=0.9), loss, regulariser, 1.0)
+    problem = oc.Problem(oc.Polytope(chain, discount=0.9), loss, regulariser, eta)
     engine, x, policy = descent.Descent(problem), *np.zeros((2, *loss.shape))
-    for pair in range(0, loss.size, 4):
+    for pair, more in itertools.product(range(1, loss.size, 2), range(3)):
         engine.start(problem, oc.solve(problem))
-        engine.network.log_policy[pair] = -900.0
+        engine.advance()
+        engine.network.log_policy[pair] = log_policy * (1 + pair / 70 + more / 7)
         engine.advance()
         engine.read(x, policy)
         assert oc.certify(problem, x, 1e-9)

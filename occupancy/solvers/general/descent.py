@@ -161,7 +161,7 @@ class Descent(GeneralEngine):
                 self._follow_policy()
                 return self._find_direction()
             moved = _move_values(network) if size < np.inf else 0.0
-            if not moved > settings.FAR_VALUES * max(size, self.tolerance):
+            if not moved > settings.FAR_VALUES * max(min(size, settings.FAR_VALUES), self.tolerance):
                 break
             _linearise(self)
         self.mass_step, self.policy_step = network.mass_growth.copy(), network.growth.copy()

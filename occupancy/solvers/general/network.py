@@ -204,8 +204,9 @@ def predicted_move(growth: float, curve: float) -> float:
 def matters(network: Network, pair: int, log_x: float, growth: float) -> bool:
     """Whether an entry is not negligible, or would cease to be once its slope had changed as this growth means.
 
-    If a power must shed most of its slope, only the last digits of the growth tell how far the entry will rise.
+    If a power must shed most of its slope, only the last digits of the growth tell how far the entry will rise. Nor do
+    they tell where it lands from an ln x of -1e26, so the rise counts twice.
     """
     share = max(growth, 0.0) * network.pair_curve[pair]
     reach = max(growth, 0.0) if share < 1e-9 else -math.log1p(-share) / network.pair_curve[pair]
-    return network.used[pair] and not (share < 0.5 and log_x + reach < network.least_log_x)
+    return network.used[pair] and not (share < 0.5 and log_x + 2 * reach < network.least_log_x)

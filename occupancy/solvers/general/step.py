@@ -203,7 +203,7 @@ def _turn_policy(network: Network) -> float:
         for pair in pairs_of(network, state):
             if network.used[pair]:
                 network.growth[pair] = (mean / softness - network.advantage[pair]) / network.bend[pair]
-                if network.log_policy[pair] + max(network.growth[pair], 0.0) > network.least_log_x:
+                if matters(network, pair, network.log_policy[pair], network.growth[pair]):
                     size = max(size, abs(network.growth[pair]))
                 moved = network.flow[pair] * network.growth[pair] * (network.discount - network.restart)
                 for entry in entries_of(network, pair):

@@ -134,9 +134,11 @@ def _pool(rows: TiedRows, layer: int) -> int:
 def _measure_sets(rows: TiedRows, layer: int) -> None:
     network, fill, pool = rows.network, rows.fill, _pool(rows, layer)
     for pair in layer_pairs(network, layer):
-        spare = 1 - rows.free[pair]
+        spare, lost = 1 - rows.free[pair], 0.0  # compensated, as the values take a narrow box's remainder exactly
         for entry in entries_of(network, pair):
-            fill.room[entry], spare = rows.upper[entry] - rows.lower[entry], spare - rows.lower[entry]
+            fill.room[entry], left = rows.upper[entry] - rows.lower[entry], spare - rows.lower[entry]
+            spare, lost = left, lost + ((spare - left) - rows.lower[entry])
+        spare += lost
         fill.spare[pair] = spare if network.used[pair] and spare > settings.ROW_ROUNDING else 0.0
     fill.spare[pool] = fill.row_start[pool + 1] > fill.row_start[pool]
     fill.room[fill.row_start[pool] : fill.row_start[pool + 1]] = 1.0
