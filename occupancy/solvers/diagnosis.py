@@ -141,7 +141,10 @@ def endless_state(problem: Problem) -> int | None:
         return None  # x ln x outgrows any loss, and a user's function may
     available = np.where(component[:, None] < 0, polytope.mdp.available, inside)
     loops, loss = StationaryMDP(polytope.mdp.transitions, available=available), np.where(inside, problem.loss, 0.0)
-    gains = np.where(component < 0, np.inf, plan(loops, loss).state_values)
+    try:
+        gains = np.where(component < 0, np.inf, plan(loops, loss).state_values)
+    except SolverError:  # the loops mix too slowly to plan on, which proves nothing
+        return None
     if gains.min() <= 0 or len(terms) == len(pieces):
         return int(gains.argmin()) if gains.min() <= 0 else None
     weight = np.where(inside, sum(piece.weight for piece in problem.pieces() if piece.target == "policy"), 0.0)

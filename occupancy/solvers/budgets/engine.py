@@ -89,7 +89,10 @@ class Budgets(Engine):
         """Under a large eta the dual function is nearly piecewise linear. A small one smooths it."""
         self.price[:], self.inner.is_cold, self.stages = 0.0, True, []
         self.inner.loss[:], self.inner.eta = self.loss, self.eta
-        if self.outcome == STALLED and follow_path(self, -math.log(self.inner.easy_share()), self._solve_stage):
+        # Entropy can pay for putting off the goal, and x then leaps as a price falls. So even a small eta needs stages.
+        may_linger = self.problem.polytope.goal is not None and np.any(self.policy_weight)
+        length = max(-math.log(self.inner.easy_share()), settings.FIRST_STRIDE * may_linger)
+        if self.outcome == STALLED and follow_path(self, length, self._solve_stage):
             # The prices settle while the light states are left aside, since following those makes each trial slow.
             self._ascend(1.0, self._last_patience(), settings.ROUGH_TOLERANCE)
             return self._ascend(1.0, self._last_patience())
