@@ -205,7 +205,7 @@ class Budgets(Engine):
             is_rounding = last_size / 2 < size < rounding
             if ((is_short and is_answered) or is_rounding) and not is_loose:
                 self._check_interior()
-                self.x *= 1 + growth
+                self.x *= 1 + growth * (left <= miss + settings.MET)  # or else rounding chose the step
                 return True
             if is_far and not steps and size > settings.LONGEST_STAGE_STEP:
                 return False

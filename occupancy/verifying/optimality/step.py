@@ -76,6 +76,20 @@ def _list_exchanges(rows: Rows, matrix: Differences, owners: Indices, gaps: Vect
     return row
 
 
+def _inverses(blocks: Any) -> Any:
+    """By Gauss-Jordan elimination. A block is positive definite but for a scaling, so it needs no exchange of rows.
+
+    LAPACK would make some, and the rounding of a light pair's row would then swamp its tiny effect on a heavy pair.
+    """
+    inverses = blocks.copy()
+    for at in range(blocks.shape[1]):
+        column, inverses[:, :, at] = inverses[:, :, at, None].copy(), np.arange(blocks.shape[1]) == at
+        row = inverses[:, at] / column[:, at]
+        inverses -= column * row[:, None]
+        inverses[:, at] = row
+    return inverses
+
+
 class Linearisation:
     """The conditions near `point`, factorised."""
 
@@ -128,7 +142,7 @@ class Linearisation:
         block += (point.damping[:, None] * point.policy)[:, None]
         curvature = np.where(is_positive, block.diagonal(0, 1, 2) + local.temperatures, np.inf)
         block = np.where(is_positive[..., None] & is_positive[:, None], block / curvature[..., None], identity)
-        return block, np.linalg.inv(block), curvature.ravel()
+        return block, _inverses(block), curvature.ravel()
 
     def descent(self, reduced: Table, gaps: Any = 0.0) -> Table:
         """The relative fall of each row's flow under each row of reduced losses, if no multiplier changed."""
