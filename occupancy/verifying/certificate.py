@@ -28,6 +28,7 @@ _CONVERGED = 1e-6
 # The share of the largest entry that is put on a pair without mass.
 _FILLING = 1e-6
 _SQUARE_IS_ROUNDING = 1e-8
+_UNSETTLED = "Newton's method from x did not settle, so x is too far off or the problem too ill-conditioned"
 
 
 @dataclass(frozen=True)
@@ -101,7 +102,7 @@ def certify(problem: Problem, x: Any, tol: float = 1e-6) -> Certificate:
     if largest <= tol < found.infeasibility:
         finding = found.worst
     elif largest <= tol < largest + best.uncertainty:
-        finding = "Newton's method from x did not settle, so x is too far off or the problem too ill-conditioned"
+        finding = _UNSETTLED
     error, layer = float(largest + best.uncertainty), int(layout.offsets.searchsorted(state, "right")) - 1
     ok, error = max(error, found.infeasibility) <= tol, error if error < 1 or largest == math.inf else 1.0
     return Certificate(ok, found.infeasibility, gap, error, tol, layer, state, action, finding, rounding)
@@ -204,6 +205,8 @@ def _finding(
         state = int(found.flows.argmax())
         leaving = claim[state].sum()
         return state, None, f"{leaving:.10g} leaves {layout.place(state)}, but {found.inflow[state]:.10g} enters it"
+    elif best.uncertainty > max(ranked[place], tol):
+        expected = _UNSETTLED
     elif found.rows[place] / 2 > errors[place]:
         expected = "its q is not the best row of the confidence set"
     return state, action, f"x is {claim.item(place):.10g} at {layout.place(state, action)}, but {expected}"
