@@ -96,19 +96,49 @@ def derivatives(pieces: Pieces, target: int, pair: int, log_x: float) -> Derivat
     slope = bend = bend_decay = 0.0
     weights = pieces.weight if pieces.has_rates else pieces.given_weight
     for piece in range(np.uint64(pieces.first[target]), np.uint64(pieces.first[target + 1])):
-        weight, curve = weights[piece, np.uint64(pair)] * pieces.scale, pieces.curve[piece]
-        if pieces.kind[piece] == _ENTROPY:
-            slope, bend = slope + weight * (log_x + 1), bend + weight
-        elif weight > 0:
-            if pieces.kind[piece] == _POWER:
-                own_slope = -math.exp(-curve * log_x)
-                own_bend = -curve * own_slope
-            else:
-                own_slope, own_bend, curve = _ask_user(pieces, piece, log_x)
+        weight = weights[piece, np.uint64(pair)] * pieces.scale
+        if weight > 0:
+            own_slope, own_bend, curve = _of_piece(pieces, piece, log_x)
             slope = slope + weight * own_slope
             bend = bend + weight * own_bend
             bend_decay = bend_decay + weight * own_bend * curve
     return slope, bend, bend_decay
+
+
+@inline
+def _of_piece(pieces: Pieces, piece: int, log_x: float) -> tuple[float, float, float]:
+    """Its slope, bend and curve, without its weight."""
+    if pieces.kind[piece] == _ENTROPY:
+        return log_x + 1, 1.0, 0.0
+    if pieces.kind[piece] == _USERS:
+        return _ask_user(pieces, piece, log_x)
+    slope = -math.exp(-pieces.curve[piece] * log_x)
+    return slope, -pieces.curve[piece] * slope, pieces.curve[piece]
+
+
+@kernel
+def chord_slope(pieces: Pieces, target: int, pair: int, log_x: float, log_y: float) -> float:
+    """The mean slope of those pieces between two points.
+
+    It is exact for a built-in function. A user's counts as a power, over stretches that double from the higher point.
+    """
+    top, depth, total = max(log_x, log_y), min(max(abs(log_x - log_y), 1e-100), 1e100), 0.0
+    for piece in range(pieces.first[target], pieces.first[target + 1]):
+        weight, done = pieces.weight[piece, pair] * pieces.scale, 0.0
+        while weight > 0 and done < depth:
+            stretch = min(depth - done, done + 1 if pieces.kind[piece] == _USERS else np.inf)
+            slope, bend, curve = _of_piece(pieces, piece, top - done)
+            span = _span(stretch, 1.0)
+            bent = (span - _span(stretch, 1 - curve)) / curve if curve else stretch * math.exp(-stretch) - span
+            total += weight * math.exp(-done) * (slope * span + bend * bent)
+            done = done + stretch if math.exp(-done) and done + stretch < depth else np.inf
+    return total / _span(depth, 1.0)
+
+
+@inline
+def _span(stretch: float, power: float) -> float:
+    """The integral of exp(-power t) from 0 to `stretch`."""
+    return -math.expm1(-power * stretch) / power if power else stretch
 
 
 @kernel

@@ -117,7 +117,7 @@ HALVINGS, MERIT_HALVINGS = 30, 12  # on the objective, where some step always wo
 UPHILL_HALVINGS, MOST_UPHILL_STEPS = 5, 4  # after so many halvings a step may go uphill, so many times in a stage
 MOST_RISE = 10.0  # of the merit, in such a step
 SAFE_MOVE = 0.2  # if no ln x moves further, the quadratic model holds and the objective need not be evaluated
-SETTLED_MOVE = 1e-3  # a state that moves less is left out of the objective, where its rounding would hide lighter ones
+SETTLED_MOVE = 1e-3  # a pair that moves less is left out of the objective, where its rounding would hide lighter ones
 STEEPEST_RISE = 0.4  # the share of its value that a rising mass sheds before its logarithm goes on in a line
 
 # ---- Continuation

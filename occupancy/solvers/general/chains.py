@@ -219,7 +219,7 @@ class IterativeChain(_Cyclic):
         self.leaving[:] = self.leak + np.bincount(self.origin, self.chance, len(self.leak))
 
     def masses(self, vector: Vector) -> None:
-        self.guess[:], last, rounds = self.network.mass, np.inf, 0
+        self.guess[:], last, rounds = np.nan_to_num(self.network.mass), np.inf, 0
         self.started[:] = np.bincount(self.network.component, vector * self.network.live)
         while rounds < self.patience:
             change, rounds = _sweep_masses(self, vector), rounds + 1

@@ -10,21 +10,20 @@ from typing import Any
 import numpy as np
 
 from occupancy.errors import SolverError
-from occupancy.jit import Const, Table, Vector, inline, kernel
-from occupancy.jit.wide import excess, minus, plus, put, times, wide_at
+from occupancy.jit import Const, Vector, inline, kernel
+from occupancy.jit.wide import minus, plus, put, times, wide_at
 from occupancy.planning.plan import plan
-from occupancy.polytope.problem import Problem, counted_pairs
-from occupancy.regularisers.complement import complements
+from occupancy.polytope.problem import Problem
 from occupancy.solvers import settings
 from occupancy.solvers.engine import CONVERGED, ENDLESS, NO_VECTOR, OUT_OF_ITERATIONS, STALLED, TOO_MANY_STEPS
 from occupancy.solvers.general.classes import Classes, plan_shares, take_shares
 from occupancy.solvers.general.engine import GeneralEngine, begin, end, enter_stage, is_solved
+from occupancy.solvers.general.line_search import LineSearch, has_fallen
 from occupancy.solvers.general.network import (
     GROUND,
     UNIT,
     Network,
     log_of,
-    matters,
     pairs_of,
     predicted_move,
     release,
@@ -40,12 +39,11 @@ class Descent(GeneralEngine):
 
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
-        polytope, network = problem.polytope, self.network
+        network = self.network
         self.method = "soft policy iteration" if self.pieces.is_homogeneous else self.method
-        self.terms = [(*piece, counted_pairs(polytope, piece.target)) for piece in problem.regulariser.pieces()]
+        self.search = LineSearch(network, self.rows, self.pieces)
         self.classes: Any = Classes(network) if len(network.gain) > 1 else None
         self.share, self.solved_share = 1.0, 0.0
-        self.before: Any = None  # the reduced costs, the objective and its slope where a line search starts
         # Even shares could balance two tied cycles exactly, which leaves the flow between them to rounding.
         self.source_share = network.live * (2 + np.sin(np.arange(len(network.live)) ** 2.0))
         self.source_share *= network.n_nodes / max(self.source_share.sum(), 1.0)
@@ -164,19 +162,19 @@ class Descent(GeneralEngine):
             if not moved > settings.FAR_VALUES * max(min(size, settings.FAR_VALUES), self.tolerance):
                 break
             _linearise(self)
-        self.mass_step, self.policy_step = network.mass_growth.copy(), network.growth.copy()
-        self.gradient = network.advantage.copy()
+        self.mass_step = network.mass_growth.copy()
+        self.search.growth[:], self.search.slope[:] = network.growth, network.advantage
         return size
 
     def _search(self, size: float) -> bool:
         """Lower the objective: by the policy that is best for the new values, or else along Newton's step."""
-        network = self.network
-        self.base, self.before = (network.log_mass.copy(), network.log_policy.copy()), None
+        network, search = self.network, self.search
+        search.log_mass[:], search.log_policy[:] = network.log_mass, network.log_policy
         if _respond_to_values(self, self.mass_step) and self._has_fallen(size, 1.0):
             self.report(f", best response{self.detail}")
             return True
         for halvings in range(settings.HALVINGS):
-            _move_along(network, *self.base, self.policy_step, length := 0.5**halvings)
+            _move_along(network, search.log_mass, search.log_policy, search.growth, length := 0.5**halvings)
             _normalise_policy(network)
             if self._has_fallen(size, length):
                 self.report(f", step {length:.2g}{self.detail}")
@@ -184,34 +182,8 @@ class Descent(GeneralEngine):
         return False
 
     def _has_fallen(self, size: float, length: float) -> bool:
-        """Armijo's test at the present policy, over the states that have moved."""
-        network, moves = self.network, np.empty(len(self.network.live))
         self._follow_policy()
-        moved = _largest_moves(network, *self.base, self.policy_step, length, moves)
-        if max(size * length, moved) < settings.SAFE_MOVE or (self.pieces.is_homogeneous and moved < np.inf):
-            return True
-        with np.errstate(all="ignore"):
-            if self.before is None:
-                _reduced_costs(self, costs := np.empty(network.loss.shape))
-                x = self._x(*self.base)
-                slopes = (x * (self.policy_step * self.gradient).reshape(x.shape)).sum(axis=1, where=x > 0)
-                self.before = costs, self._objective(x, costs), slopes
-            (costs, before, slopes), counted = self.before, moves > settings.SETTLED_MOVE
-            change = (self._objective(self._x(network.log_mass, network.log_policy), costs) - before)[counted].sum()
-            rounding = settings.SUM_ROUNDING * np.abs(before[counted]).sum()
-            return bool(moved < np.inf and change <= settings.ARMIJO * length * slopes[counted].sum() + rounding)
-
-    def _x(self, log_mass: Vector, log_policy: Vector) -> Table:
-        shape = self.loss.shape
-        return np.exp(log_mass[:, None] + log_policy.reshape(shape)) * self.network.used.reshape(shape)
-
-    def _objective(self, x: Table, costs: Table) -> Vector:
-        """Each state's terms. The multipliers add a constant, and make every state's own terms fall along the step."""
-        total, scale = x * costs, 1 / (self.eta * self.share * (self.rates if self.rates.size else 1.0))
-        for target, function, weight, counted in self.terms:
-            argument: Any = np.fmax(complements(x) if target == "complement" else x, 1e-308 * (target != "policy"))
-            total += np.where(counted, weight * scale * function.value(argument), 0.0)
-        return total.sum(axis=1)
+        return has_fallen(self.search, size, length)
 
     def _share_anew(self, change: float, size: float) -> bool:
         """Move mass among the closed classes, if that matters more than the errors within them. Returns whether."""
@@ -328,30 +300,3 @@ def _move_along(network: Network, log_mass: Vector, log_policy: Vector, step: Ve
             network.log_policy[pair] = log_policy[pair] + move
             if growth > 0:
                 network.log_policy[pair] = max(log_policy[pair] + move, min(log_policy[pair] + growth, room))
-
-
-@kernel
-def _largest_moves(
-    network: Network, log_mass: Vector, log_policy: Vector, step: Vector, length: float, out: Vector
-) -> float:
-    """Each state's largest change of an ln x since these logarithms, and the largest of all."""
-    largest = 0.0
-    for state in range(len(out)):
-        out[state] = 0.0
-        for pair in pairs_of(network, state):
-            before, after = log_mass[state] + log_policy[pair], network.log_mass[state] + network.log_policy[pair]
-            if matters(network, pair, max(before, after) - network.log_scale[network.component[state]], 0.0):
-                moved = max(abs(after - before), abs(length * step[pair]))
-                out[state] = max(out[state], moved) if after < 100 else np.inf
-        largest = max(largest, out[state])
-    return largest
-
-
-@kernel
-def _reduced_costs(engine: GeneralEngine, out: Table) -> None:
-    network = engine.network
-    _set_costs(engine)
-    for state in range(len(network.live)):
-        own = plus(wide_at(network.value, state), wide_at(network.gain, network.component[state]))
-        for pair in pairs_of(network, state):
-            out.flat[pair] = excess(wide_at(engine.rows.cost, pair), own) if network.used[pair] else 0.0
