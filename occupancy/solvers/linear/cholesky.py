@@ -21,7 +21,11 @@ class Cholesky(Struct):
     entries: Vector
     row_sum: Vector
     pivot: Vector  # the reciprocal of each one's square root
-    weakest: float  # the least share of its diagonal that a pivot has kept
+    # Elimination merges a group of rows into its last, and their rounding too. So we sum their diagonals, and the sizes
+    # of their row sums. On a long, gentle slope of masses no single row would show that its pivot has cancelled.
+    inner: Vector
+    outer: Vector
+    weakest: float  # the least share of its group's diagonals that a pivot has kept
     line: Vector
     other_line: Vector
     # A right-hand side as transfers: entry (i, j) adds to row i what it takes from row j > i.
@@ -30,31 +34,37 @@ class Cholesky(Struct):
 
     def __init__(self, pattern: Pattern) -> None:
         self.pattern, self.entries, self.transfers = pattern, pattern.zeros(), pattern.zeros()
-        self.allocate(dict.fromkeys(("row_sum", "pivot", "line", "other_line", "unmatched"), len(pattern.place)))
+        on_rows = ("row_sum", "pivot", "inner", "outer", "line", "other_line", "unmatched")
+        self.allocate(dict.fromkeys(on_rows, len(pattern.place)))
 
 
 @kernel
 def factorise_sparse(factor: Cholesky) -> None:
     """Turn `entries` into the factor. A row of zeros stays out of the system."""
     pattern, entries, line, row_sum = factor.pattern, factor.entries, factor.line, factor.row_sum
-    factor.weakest = 1.0
+    inner, outer, factor.weakest = factor.inner, factor.outer, 1.0
+    for row in range(len(line)):
+        inner[row], outer[row] = entries[pattern.start[row]], abs(row_sum[row])
     for row in range(len(line)):
         add_updates(pattern, row, entries, entries, line)
         beyond = range(np.uint64(pattern.start[row] + 1), np.uint64(pattern.start[row + 1]))
-        diagonal, summed, size = entries[pattern.start[row]], row_sum[row], abs(row_sum[row])
+        diagonal, summed, size = entries[pattern.start[row]], row_sum[row], max(abs(row_sum[row]), abs(outer[row]))
         for at in beyond:
             entries[at], line[pattern.column[at]] = entries[at] - line[pattern.column[at]], 0.0
             summed, size = summed - entries[at], size + abs(entries[at])
-        pivot, line[row] = diagonal - line[row], 0.0
-        if pivot < CANCELLED_PIVOT * diagonal:
-            is_better = size < diagonal * ROW_SUM_SIZE and summed > size * ROW_SUM_DIGITS
+        pivot, line[row], whole = diagonal - line[row], 0.0, max(abs(inner[row]), diagonal)
+        if pivot < CANCELLED_PIVOT * whole:
+            is_closed = size < whole * ROW_SUM_SIZE
+            is_better = is_closed and min(summed, abs(summed - pivot)) > size * ROW_SUM_DIGITS
             pivot = summed if is_better else max(pivot, LEAST_PIVOT * diagonal)
-            factor.weakest = min(factor.weakest, pivot / diagonal)
+            factor.weakest = min(factor.weakest, pivot / (whole if is_closed else diagonal))
         factor.pivot[row] = inverse = 1 / math.sqrt(pivot) if pivot > 0 else 0.0
-        row_sum[row] *= inverse
+        row_sum[row], own_inner, own_outer = row_sum[row] * inverse, inner[row] * inverse, outer[row] * inverse
         for at in beyond:
-            entries[at] *= inverse
-            row_sum[pattern.column[at]] -= entries[at] * row_sum[row]
+            entries[at], other = entries[at] * inverse, pattern.column[at]
+            row_sum[other] -= entries[at] * row_sum[row]
+            inner[other] -= entries[at] * own_inner
+            outer[other] -= entries[at] * own_outer
 
 
 @kernel
