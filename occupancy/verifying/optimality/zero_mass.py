@@ -75,6 +75,7 @@ def _iterate_policies(point: Point, heads: Indices, afresh: bool = False) -> Non
     top = rows.values[0].max(where=point.has_mass, initial=0) + size * max(costliest, 0)
     if afresh:
         rows.values[0, point.empty_states] = top
+        add_scaled(rows.values, 1.0, np.where(heads >= 0, top - rows.values[0, heads], 0.0))
     sources, targets = unknown[rows.state[point.pair]], unknown[point.successor]
     for _ in range(_MOST_POLICIES):
         (policy, best), margins = _best(point), point.mass_bend.copy()
