@@ -7,7 +7,7 @@ import numpy as np
 
 from occupancy.jit import Flags, Indices, Vector, inline, kernel
 from occupancy.solvers.general.hessian import Hessian
-from occupancy.solvers.general.network import GROUND, Network, entries_of, leaked, pairs_of, span
+from occupancy.solvers.general.network import BOOST, GROUND, Network, entries_of, leaked, pairs_of, span
 from occupancy.solvers.linear.band import Band, add_line, factorise_band, solve_band
 from occupancy.solvers.linear.cholesky import Cholesky, factorise_sparse, solve_for_transfers, solve_sparse
 from occupancy.solvers.linear.pattern import Pattern, find_entry
@@ -80,7 +80,7 @@ class SparseHessian(_Assembled):
                     at = find_entry(factor.pattern, row, rows[other], at + 1)
                     factor.entries[at] = factor.entries[at] + band.entries[first + other]
                     band.entries[first + other] = 0
-        factorise_sparse(factor)
+        factorise_sparse(factor, self.network.leak / BOOST)
 
     @kernel
     def solve(self, vector: Vector, reduction: float) -> None:

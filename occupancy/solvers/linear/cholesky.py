@@ -39,12 +39,16 @@ class Cholesky(Struct):
 
 
 @kernel
-def factorise_sparse(factor: Cholesky) -> None:
-    """Turn `entries` into the factor. A row of zeros stays out of the system."""
+def factorise_sparse(factor: Cholesky, leak: float) -> None:
+    """Turn `entries` into the factor. A row of zeros stays out of the system.
+
+    `leak` is the share of each flow that a discount takes away, and so the least size of a row sum's terms.
+    """
     pattern, entries, line, row_sum = factor.pattern, factor.entries, factor.line, factor.row_sum
     inner, outer, factor.weakest = factor.inner, factor.outer, 1.0
     for row in range(len(line)):
-        inner[row], outer[row] = entries[pattern.start[row]], abs(row_sum[row])
+        inner[row] = entries[pattern.start[row]]
+        outer[row] = max(abs(row_sum[row]), leak * inner[row])
     for row in range(len(line)):
         add_updates(pattern, row, entries, entries, line)
         beyond = range(np.uint64(pattern.start[row] + 1), np.uint64(pattern.start[row + 1]))
@@ -53,11 +57,11 @@ def factorise_sparse(factor: Cholesky) -> None:
             entries[at], line[pattern.column[at]] = entries[at] - line[pattern.column[at]], 0.0
             summed, size = summed - entries[at], size + abs(entries[at])
         pivot, line[row], whole = diagonal - line[row], 0.0, max(abs(inner[row]), diagonal)
+        is_better = size < whole * ROW_SUM_SIZE and min(summed, abs(summed - pivot)) > size * ROW_SUM_DIGITS
+        whole = whole if is_better else diagonal
         if pivot < CANCELLED_PIVOT * whole:
-            is_closed = size < whole * ROW_SUM_SIZE
-            is_better = is_closed and min(summed, abs(summed - pivot)) > size * ROW_SUM_DIGITS
             pivot = summed if is_better else max(pivot, LEAST_PIVOT * diagonal)
-            factor.weakest = min(factor.weakest, pivot / (whole if is_closed else diagonal))
+            factor.weakest = min(factor.weakest, pivot / whole)
         factor.pivot[row] = inverse = 1 / math.sqrt(pivot) if pivot > 0 else 0.0
         row_sum[row], own_inner, own_outer = row_sum[row] * inverse, inner[row] * inverse, outer[row] * inverse
         for at in beyond:
