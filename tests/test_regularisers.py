@@ -1,9 +1,14 @@
+import mpmath
 import numpy as np
 import pytest
+from drawing import CubeRoot
 from hard_problems import deep_problem, distance, errors, hard_problem
+from hypothesis import given
+from hypothesis import strategies as st
 from support import EXACT, NOISE, dense_tables, exact_problem, plain_best_row, random_model, relative_error
 
 import occupancy as oc
+from occupancy.solvers.pieces import PAIRS, Pieces, chord_slope
 
 REGULARISERS = [
     oc.Tsallis(1.3),
@@ -30,6 +35,26 @@ def test_a_slice_of_the_soak(first):
 @pytest.mark.parametrize("seed", [5001136, 6060633])
 def test_a_deep_search_that_stalls_is_solved_cold_and_from_a_wild_start(seed):
     assert max(errors(seed, False)[:2]) < 1e-9
+
+
+@pytest.mark.parametrize(
+    ("regulariser", "function", "tolerance"),
+    [
+        (oc.Tsallis(1.25), lambda x: -(x ** mpmath.mpf("0.8")), 1e-10),
+        (oc.Shannon() + 3 * oc.LogBarrier(), lambda x: (x - 3) * mpmath.log(x), 1e-10),
+        (CubeRoot(), lambda x: x**2 / 2 - 3 * mpmath.cbrt(x), 0.01),
+    ],
+    ids=["power", "sum", "users"],
+)
+@given(log_x=st.floats(-200, -1), log_gap=st.floats(-12, 2))
+def test_a_chords_slope_keeps_its_digits_however_near_its_ends(regulariser, function, tolerance, log_x, log_gap):
+    pieces, log_y = Pieces(regulariser.pieces(), (1, 1)), log_x - 10**log_gap
+    pieces.scale = 1.0
+    with mpmath.workdps(60):
+        x, y = mpmath.exp(log_x), mpmath.exp(log_y)
+        expected = float((function(x) - function(y)) / (x - y))
+    assert chord_slope(pieces, PAIRS, 0, log_x, log_y) == pytest.approx(expected, rel=tolerance)
+    assert chord_slope(pieces, PAIRS, 0, log_y, log_x) == pytest.approx(expected, rel=tolerance)
 
 
 def test_a_share_that_underflows_adds_nothing_to_the_policys_entropy():
