@@ -16,6 +16,7 @@ from structured_problems import NAMED_CAUSES, chain_of, outcome, structured_prob
 
 import occupancy as oc
 from occupancy.solvers.general import descent
+from occupancy.status import READY
 
 SAVED = sorted((Path(__file__).parent / "problems").glob("*.npz"))
 
@@ -131,6 +132,23 @@ def test_an_entry_far_below_the_source_is_not_taken_for_settled(regulariser, eta
         engine.advance()
         engine.read(x, policy)
         assert oc.certify(problem, x, 1e-9)
+
+
+@pytest.mark.parametrize("size", [1e15, 1e20, 1e25])
+def test_a_light_entry_leaves_in_one_step_that_is_far_longer_than_itself(size):
+    """Newton's step predicts a fall of 1e15 times the entry, which no step could achieve."""
+    polytope, x, policy = oc.Polytope(oc.LayeredMDP([], n_actions=2)), *np.zeros((2, 1, 2))
+    for gap in np.linspace(0.05, 1, 20):
+        problem = oc.Problem(polytope, [[-size, -size * (1 + gap)]], oc.Shannon(), 1.0)
+        (engine := descent.Descent(problem)).start(problem, None)
+        assert engine.advance() == READY
+        engine.read(x, policy)
+        np.testing.assert_allclose(x, [[0, 1]], rtol=1e-12)
+
+
+def test_values_past_twice_the_precision_raise_and_lose_no_digit_in_silence():
+    with pytest.raises(oc.SolverError, match="did not converge"):
+        oc.solve(oc.load(Path(__file__).parent / "data" / "values-past-twice-the-precision.npz"))
 
 
 def test_a_start_at_the_goal_spends_nothing():

@@ -100,6 +100,7 @@ STAGE_TOLERANCE = 0.05  # a stage only has to start the next one
 NEAR_ROUNDING = 1e-4  # below this error, steps that gain nothing may have reached the rounding of the input
 ROUNDING_MARGIN = 20  # the error may then be so many times that rounding's effect; the promise allows 100
 PLAIN_RANGE = 200.0  # a sum of values needs twice the precision once its terms are so many temperatures
+WIDE_RANGE = 1e10  # temperatures; the effect of a coarser rounding is lost in noise, which would excuse any error
 REFINEMENTS = 12  # of a linear solve; each gains at least a few digits, or the system is hopeless
 FAR_VALUES = 1e4  # a step is refined if the values moved so many times as far as x, or by its square
 RESPONSE_TOLERANCE = 1e-7  # of a state's policy; one more Newton step then squares that

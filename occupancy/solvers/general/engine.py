@@ -400,7 +400,8 @@ def _effect_of_rounding(engine: GeneralEngine) -> float:
         for entry in entries_of(network, pair):
             size += network.probability[entry] * abs(network.value[network.successor[entry], 0] - pivot)
         # Larger terms are summed in twice the precision.
-        size = min(size, 1e3 * network.temperature[pair // network.n_actions]) + 1e-15 * abs(engine.rows.cost[pair, 0])
+        temperature, wide = network.temperature[pair // network.n_actions], 1e-15 * abs(engine.rows.cost[pair, 0])
+        size = min(size, 1e3 * temperature) + min(wide, settings.WIDE_RANGE * temperature)
         network.cause[pair] = size * (2.0**-53 if math.sin(pair * pair + 1.0) > 0 else -(2.0**-53))
     return engine.step.find(0.0)
 

@@ -48,7 +48,7 @@ def has_fallen(search: LineSearch, size: float, length: float) -> bool:
     for state in range(len(network.live)):
         for pair in pairs_of(network, state):
             if search.move[pair] > SETTLED_MOVE:
-                excess_change += _change_at(search, state, ARMIJO * length)
+                excess_change += _change_at(search, state, length)
                 break
     return excess_change <= 0
 
@@ -68,7 +68,7 @@ def _measure_moves(search: LineSearch, length: float) -> float:
 
 
 @kernel
-def _change_at(search: LineSearch, state: int, share: float) -> float:
+def _change_at(search: LineSearch, state: int, length: float) -> float:
     """The change of a state's terms, less a share of what Newton's step predicts. A class counts as if of mass 1."""
     network, pieces, sums, first = search.network, search.pieces, search.sums, state * search.network.n_actions
     value = plus(wide_at(network.value, state), wide_at(network.gain, network.component[state]))
@@ -87,7 +87,8 @@ def _change_at(search: LineSearch, state: int, share: float) -> float:
             slope = excess(wide_at(search.rows.cost, pair), value) + chord_slope(pieces, PAIRS, pair, old, new)
             slope += chord_slope(pieces, POLICY, pair, old, new)  # x ln(x / mass) sums to x ln x less mass ln mass
             slope -= _chord_of_sums(pieces, POLICY, pair, sums[0, 0], sums[0, 1], log_unit)
-            total += (new_x - x) * slope - (share * x * search.growth[pair] * search.slope[pair] if x else 0.0)
+            predicted = x * max(length * search.growth[pair], -1.0) * search.slope[pair]  # no x falls past 0
+            total += (new_x - x) * slope - (ARMIJO * predicted if x else 0.0)
         if network.used[pair] and step:
             rest, new_rest = earlier + sums[action + 1, 0], new_earlier + sums[action + 1, 1]
             total += step * _chord_of_sums(pieces, COMPLEMENT, pair, rest, new_rest, log_unit)
