@@ -4,6 +4,7 @@ import _thread
 import itertools
 import math
 import pickle
+import types
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,6 +16,8 @@ from scipy.special import logsumexp
 from structured_problems import NAMED_CAUSES, chain_of, outcome, structured_problem
 
 import occupancy as oc
+from occupancy.solvers.continuation import follow_path
+from occupancy.solvers.engine import STALLED
 from occupancy.solvers.general import descent
 from occupancy.status import READY
 
@@ -149,6 +152,20 @@ def test_a_light_entry_leaves_in_one_step_that_is_far_longer_than_itself(size):
 def test_values_past_twice_the_precision_raise_and_lose_no_digit_in_silence():
     with pytest.raises(oc.SolverError, match="did not converge"):
         oc.solve(oc.load(Path(__file__).parent / "data" / "values-past-twice-the-precision.npz"))
+
+
+def test_the_long_strides_of_an_easy_leg_fail_only_once_on_a_hard_one():
+    engine = types.SimpleNamespace(iterations=0, outcome=STALLED, carried=list)
+    solved, failed = [800.0], []
+
+    def solve_stage(distance):
+        on_hard_leg = max(min(solved[-1], 5.0) - distance, 0.0)
+        engine.iterations += 10 * (on_hard_leg > 0)
+        (failed if on_hard_leg > 2 else solved).append(distance)
+        return on_hard_leg <= 2
+
+    assert follow_path(engine, 800.0, solve_stage, corner=5.0)
+    assert (solved[-1], len(failed)) == (0, 1)
 
 
 def test_a_start_at_the_goal_spends_nothing():

@@ -10,25 +10,28 @@ from occupancy.solvers.engine import STALLED, Engine
 from occupancy.solvers.settings import EASY_STAGE, FIRST_STRIDE, HARD_STAGE, LEAST_STRIDE
 
 
-def follow_path(engine: Engine, length: float, solve_stage: Callable[[float], bool]) -> bool:
+def follow_path(engine: Engine, length: float, solve_stage: Callable[[float], bool], corner: float = 0.0) -> bool:
     """Solve the stages from the distance `length` down to 0, which is the true problem. Returns whether it got there.
 
     A stage's solution moves continuously with its distance, so a short enough stride starts the next stage within
     the reach of Newton's method. The stride grows after an easy stage, and a failed one is tried again from nearer.
+    The path may turn at the distance `corner`. If a stride fails across it, the path stops there and begins anew.
     """
     if not solve_stage(length):
         return False
-    stride = FIRST_STRIDE
+    stride, end = FIRST_STRIDE, 0.0
     while length > 0:
-        kept, before, stride = snapshot(engine), engine.iterations, min(stride, length)
-        if solve_stage(length - stride):
-            used, length = engine.iterations - before, length - stride
-            stride *= 8 if used == 0 else 2 if used <= EASY_STAGE else 1 if used <= HARD_STAGE else 0.5
-        elif engine.outcome != STALLED or stride < LEAST_STRIDE:
+        kept, before, distance = snapshot(engine), engine.iterations, max(length - stride, end)
+        if solve_stage(distance):
+            used = engine.iterations - before
+            growth = 8 if used == 0 else 2 if used <= EASY_STAGE else 1 if used <= HARD_STAGE else 0.5
+            stride, end = (FIRST_STRIDE, 0.0) if distance == end else ((length - distance) * growth, end)
+            length = distance
+        elif engine.outcome != STALLED or length - distance < LEAST_STRIDE:
             return False
         else:
             go_back(kept)
-            stride /= 4
+            stride, end = (stride, corner) if distance < corner < length else ((length - distance) / 4, end)
     return True
 
 

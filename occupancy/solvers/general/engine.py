@@ -319,7 +319,7 @@ class GeneralEngine(Engine):
                 secant.add(is_growing, along)
             return worked
 
-        return follow_path(self, growing + fading, solve_stage)
+        return follow_path(self, growing + fading, solve_stage, fading if is_eta_first else growing)
 
     def note_continuation(self) -> None:
         """The first attempt ends here."""

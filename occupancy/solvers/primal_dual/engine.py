@@ -183,4 +183,4 @@ def _respond(newton: PrimalDual, loss: Const[Table], change: Table, both: Vector
     find_imbalances(newton, 0.0, newton.step)
     unpack(newton, newton.growth, 1 / UNIT, change)
     allowed = settings.GRADIENT_TOLERANCE * (size + settings.CANCELLED_GRADIENT * first_size)
-    return error + worst_share(newton, newton.step) * newton.depth <= allowed
+    return error + worst_share(newton, newton.step) * newton.depth <= allowed < np.inf

@@ -81,8 +81,11 @@ def _find_effect(newton: PrimalDual, index: int, reduction: float) -> None:
 
 
 @inline
-def _meet_budgets(newton: PrimalDual, present: float) -> None:
-    """Add to the step what moves the prices. Without `present`, those at 0 stay there and the others are free."""
+def _meet_budgets(newton: PrimalDual, present: float) -> bool:
+    """Add to the step what moves the prices. Returns whether some prices meet the budgets in the linear model.
+
+    Without `present`, those at 0 stay there and the others are free.
+    """
     border, prices, leftover, imbalance = newton.border, newton.border.prices, newton.system.leftover, newton.imbalance
     for index in range(len(border.limits)):
         prices.overspent[index] = spent(newton, index, present) - present * border.limits[index]
@@ -96,7 +99,7 @@ def _meet_budgets(newton: PrimalDual, present: float) -> None:
         if settle_prices(prices, border.n_budgets if present else 0, border.moves):
             break
     else:
-        leftover = np.inf
+        return False
     for index, move in enumerate(border.moves):
         if move != 0:
             add_times(newton.change, move, border.changes[index])
@@ -104,6 +107,7 @@ def _meet_budgets(newton: PrimalDual, present: float) -> None:
             add_times(newton.step, move, border.rises[index])
             leftover += abs(move) * border.leftover[index]
     newton.system.leftover, newton.imbalance = leftover, imbalance
+    return True
 
 
 @kernel
@@ -122,6 +126,5 @@ def find_step(newton: PrimalDual, present: float) -> float:
     add_times(newton.cause, 1.0, newton.change)
     size = react(newton, newton.cause)
     if len(newton.border.limits):
-        _meet_budgets(newton, present)
-        size = react(newton, newton.cause)
+        size = react(newton, newton.cause) if _meet_budgets(newton, present) else np.inf
     return size
