@@ -8,6 +8,7 @@ import types
 from contextlib import suppress
 from pathlib import Path
 
+import mpmath
 import numpy as np
 import pytest
 from drawing import CubeRoot
@@ -166,6 +167,48 @@ def test_the_long_strides_of_an_easy_leg_fail_only_once_on_a_hard_one():
 
     assert follow_path(engine, 800.0, solve_stage, corner=5.0)
     assert (solved[-1], len(failed)) == (0, 1)
+
+
+def tied_cycles(rng):
+    """Two or three cycles that cost nothing. The second action pays to go on to the next one."""
+    first = np.append(0, rng.integers(1, 4, rng.integers(2, 4)).cumsum())
+    rows, loss = np.zeros((first[-1], 2, first[-1])), rng.uniform(0.5, 1, (first[-1], 1)) * [0, 1]
+    for begin, end in itertools.pairwise(first):
+        rows[range(begin, end), 0, np.roll(range(begin, end), -1)] = rows[begin:end, 1, end % first[-1]] = 1
+    return rows, loss
+
+
+@mpmath.workdps(120)
+def soft_policy_iteration(rows, loss, weights, discount, policy):
+    """The occupancy from state 0, in exact arithmetic. A discount of 1 - 1e-60 stands for the long run."""
+    exact = np.vectorize(mpmath.mpf, otypes=[object])
+    rows, policy, gamma = exact(rows), exact(policy), mpmath.mpf(discount or 1 - mpmath.mpf("1e-60"))
+    for _ in range(5):
+        policy /= policy.sum(axis=1, keepdims=True)
+        steps = np.eye(len(rows)) - gamma * (policy[..., None] * rows).sum(axis=1)
+        visits = np.array(mpmath.inverse(steps.tolist()).tolist())
+        values = visits @ (policy * (loss + weights * np.vectorize(mpmath.log)(policy))).sum(axis=1)
+        x = visits[0][:, None] * policy
+        policy = np.vectorize(mpmath.exp)((values[:, None] - loss - gamma * (rows @ values)) / weights)
+    return (x if discount else x / x.sum()).astype(float)
+
+
+@pytest.mark.parametrize("discount", [None, 1 - 1e-9])
+@pytest.mark.parametrize("seed", range(8))
+def test_tied_cycles_share_their_mass_by_far_less_than_the_rounding_of_1(seed, discount):
+    rng = np.random.default_rng(seed)
+    (rows, loss), eta = tied_cycles(rng), rng.uniform(25, 35)
+    polytope = oc.Polytope(oc.StationaryMDP(rows, initial=np.eye(len(rows))[0]), discount=discount)
+    solution = oc.solve(problem := oc.Problem(polytope, loss, oc.PolicyEntropy(), eta))
+    expected = soft_policy_iteration(rows, loss, 1 / eta, discount, solution.policy)
+    assert distance(solution.x, expected) < 1e-9
+    assert oc.certify(problem, expected, 1e-10)
+    for regulariser in (
+        oc.PolicyEntropy() + 1e-8 * oc.Tsallis(2),
+        rng.uniform(0.5, 2, loss.shape) * oc.PolicyEntropy(),
+    ):
+        other = oc.Problem(polytope, loss, regulariser, eta)
+        assert oc.certify(other, oc.solve(other), 1e-9)
 
 
 def test_a_start_at_the_goal_spends_nothing():

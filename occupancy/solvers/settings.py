@@ -125,6 +125,7 @@ STEEPEST_RISE = 0.4  # the share of its value that a rising mass sheds before it
 FIRST_STRIDE, LEAST_STRIDE = 2.0, 1e-3  # in the logarithm of the parameter
 EASY_STAGE, HARD_STAGE = 5, 12  # iterations, up to which the stride doubles, and past which it halves
 WARM_PATIENCE, STAGE_PATIENCE = 20, 60  # iterations, before a warm start is given up, and before a stride is shortened
+CREEPING = 0.2  # a step of soft policy iteration whose size is so near to 1 costs no patience
 FIRST_STAGE_PATIENCE = 300  # since that stage has none to go back to
 PATH_PATIENCE = 1000  # iterations on the first of two paths
 PLANNED_STATES = 100  # above so many, soft policy iteration starts from a plan; below, that is not worth compiling

@@ -92,7 +92,9 @@ class Budgets(Engine):
         # Entropy can pay for putting off the goal, and x then leaps as a price falls. So even a small eta needs stages.
         may_linger = self.problem.polytope.goal is not None and np.any(self.policy_weight)
         length = max(-math.log(self.inner.easy_share()), settings.FIRST_STRIDE * may_linger)
-        if self.outcome == STALLED and follow_path(self, length, self._solve_stage):
+        has_arrived = self.outcome == STALLED and follow_path(self, length, self._solve_stage)
+        # Before a goal, an eta that tames the largest loss can make lingering pay beyond the range of floats.
+        if has_arrived or (self.outcome == STALLED and self.inner.is_cold and not self.stages):
             # The prices settle while the light states are left aside, since following those makes each trial slow.
             self._ascend(1.0, self._last_patience(), settings.ROUGH_TOLERANCE)
             return self._ascend(1.0, self._last_patience())

@@ -130,6 +130,8 @@ class Descent(GeneralEngine):
                 self.outcome = OUT_OF_ITERATIONS
             if self.iterations >= min(last, self.max_iterations):
                 break
+            # The exit from a tied cycle closes by a factor of e in a step, which is slow but ends within floats' range.
+            last += self.pieces.is_homogeneous and abs(size - 1) < settings.CREEPING
             self.iterations += 1
             if not self._search(size):
                 break
@@ -199,13 +201,15 @@ class Descent(GeneralEngine):
 @kernel
 def _normalise_policy(network: Network) -> None:
     for state in range(len(network.live)):
-        top, total = -np.inf, 0.0
+        top, rest, at_top = -np.inf, 0.0, 0
         for pair in pairs_of(network, state):
             top = max(top, network.log_policy[pair]) if network.used[pair] else top
         for pair in pairs_of(network, state):
-            total += math.exp(network.log_policy[pair] - top) if network.used[pair] else 0.0
+            below = network.log_policy[pair] - top if network.used[pair] else -np.inf
+            rest, at_top = (rest, at_top + 1) if below == 0 else (rest + math.exp(below), at_top)
+        log_total = math.log1p(rest + (at_top - 1))
         for pair in pairs_of(network, state):
-            network.log_policy[pair] = network.log_policy[pair] - top - math.log(total) if network.used[pair] else 0.0
+            network.log_policy[pair] = network.log_policy[pair] - top - log_total if network.used[pair] else 0.0
             set_policy(network, pair, math.exp(network.log_policy[pair]) * network.used[pair])
 
 

@@ -396,7 +396,9 @@ def _effect_of_rounding(engine: GeneralEngine) -> float:
     """How far x moves if each term of each optimality condition moves in its last bit. This overwrites the step."""
     network = engine.network
     for pair in range(len(network.used)):
-        size, pivot = network.bend[pair], network.value[engine.rows.pivot[pair], 0]
+        # Under `PolicyEntropy` a nearly sure action's slope is nearly 0, and so is its rounding.
+        unrounded = derivatives(engine.pieces, POLICY, pair, 0.0)[1] * max(1 + network.log_policy[pair], 0.0)
+        size, pivot = network.bend[pair] - unrounded, network.value[engine.rows.pivot[pair], 0]
         for entry in entries_of(network, pair):
             size += network.probability[entry] * abs(network.value[network.successor[entry], 0] - pivot)
         # Larger terms are summed in twice the precision.

@@ -25,6 +25,7 @@ class Response(Shares):
     log_mass: float
     top: int  # the heaviest item, from whose cost the others are measured
     # For each item: the slope and bend of its terms in x and in the rest of the mass, and its weight in PolicyEntropy.
+    # The slope lacks the entropy's constant, whose rounding would hide the little by which two tied cycles differ.
     own_slope: Vector
     own_bend: Vector
     rest: Vector
@@ -57,6 +58,7 @@ class Response(Shares):
         for at in span(0, self.count):
             self.own_slope[at] += excess(wide_at(rows.cost, self.item[at]), top_cost)
             self.slope[at], self.bend_decay[at] = self.own_slope[at] - self.rest_slope[at], self.own_bend_decay[at]
+            self.slope[at] += self.entropy[at] - self.entropy[self.top]
             self.bend[at] = self.own_bend[at] + self.entropy[at]
             if self.rest_bend[at] > 0:
                 self.bend[at] += min(self.rest_bend[at] * (self.share[at] / self.rest[at]), _MOST_BEND)
@@ -77,8 +79,8 @@ def _evaluate_terms(response: Response) -> None:
         if network.row_start[pair] == network.row_start[pair + 1]:
             more = derivatives(pieces, TRANSITIONS, pair, log_x)
             slope, bend, bend_decay = slope + more[0], bend + more[1], bend_decay + more[2]
-        policy_slope, response.entropy[at], _ = derivatives(pieces, POLICY, pair, response.log_share[at])
-        response.own_slope[at] = slope + policy_slope
+        response.entropy[at] = derivatives(pieces, POLICY, pair, 0.0)[1]
+        response.own_slope[at] = slope + response.entropy[at] * response.log_share[at]
         response.own_bend[at] = bend
         response.own_bend_decay[at] = bend_decay
         response.rest[at] = rest = others if np.int64(at) == top else 1 - share[at]
@@ -148,7 +150,7 @@ def _differentiate(response: Response, state: int) -> Wide:
         pair = response.item[at]
         network.bend[pair], network.pair_curve[pair] = bend[at], response.bend_decay[at] / bend[at]
         if response.rest_bend[at] > 0:
-            network.elasticity[pair] = 1 + (lift - response.own_bend[at] + response.rest_bend[at]) / bend[at]
+            network.elasticity[pair] = 1 + _above_one(response, at, lift)
         else:
             network.elasticity[pair] = (lift + response.entropy[at]) / bend[at]
         below_top += 0.0 if np.int64(at) == response.top else share[at] * network.elasticity[pair]
@@ -158,7 +160,8 @@ def _differentiate(response: Response, state: int) -> Wide:
         elasticity = network.elasticity[response.item[at]]
         taken = share[at] * elasticity
         left = below_top if np.int64(at) == response.top else 1 - taken
-        value += taken * response.own_slope[at] + left * response.rest_slope[at] - share[at] * response.entropy[at]
+        value += taken * response.own_slope[at] + left * response.rest_slope[at]
+        value += share[at] * response.entropy[at] * _above_one(response, at, lift)
         stiffness += taken * elasticity * response.own_bend[at]
         stiffness += share[at] * (elasticity - 1) * (elasticity - 1) * response.entropy[at]
         bend_decay += taken * elasticity * response.own_bend_decay[at]
@@ -169,6 +172,12 @@ def _differentiate(response: Response, state: int) -> Wide:
     network.stiffness[state] = stiffness
     network.curve[state] = min(max(bend_decay / stiffness, -4.0), 4.0) if bend_decay else 0.0
     return plus(wide_at(response.rows.cost, response.item[response.top]), (value, 0.0))
+
+
+@inline
+def _above_one(response: Response, at: int, lift: float) -> float:
+    """An item's elasticity less 1, without the rounding of 1."""
+    return (lift - response.own_bend[at] + response.rest_bend[at]) / response.bend[at]
 
 
 @inline
@@ -190,7 +199,7 @@ def write_slopes(response: Response, out: Table) -> None:
             normalise(response)
             _evaluate_terms(response)
             for at in range(response.count):
-                slope = response.own_slope[at]
+                slope = response.own_slope[at] + response.entropy[at]
                 for other in range(response.count):
                     slope -= response.share[other] * response.entropy[other]
                     slope += 0.0 if other == at else response.rest_slope[other]

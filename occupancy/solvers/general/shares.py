@@ -36,16 +36,16 @@ class Shares(Struct):
 
 @inline
 def normalise(shares: Shares) -> None:
-    """Make the shares sum to 1."""
+    """Make the shares sum to 1. The logarithm of one that is nearly 1 keeps its digits."""
     log_share, share, items = shares.log_share, shares.share, span(0, shares.count)
-    top, total = -np.inf, 0.0
+    top, rest, at_top = -np.inf, 0.0, 0
     for at in items:
         top = max(top, log_share[at])
     for at in items:
         log_share[at] -= top
         share[at] = math.exp(log_share[at]) if log_share[at] < 0 else 1.0
-        total += share[at]
-    log_total, inverse = math.log(total), 1 / total
+        rest, at_top = (rest + share[at], at_top) if log_share[at] < 0 else (rest, at_top + 1)
+    log_total, inverse = math.log1p(rest + (at_top - 1)), 1 / (rest + at_top)
     for at in items:
         log_share[at], share[at] = log_share[at] - log_total, share[at] * inverse
 

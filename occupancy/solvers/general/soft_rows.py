@@ -278,9 +278,19 @@ def _solve_row(rows: SoftRows, pair: int, log_x: float) -> bool:
                     network.marginal[entry] *= network.inverse_bend[entry] * sign * (mass / softness)
     if rows.is_tight[pair] and abs(filled[0]) < np.inf:
         cost = accrued(cost, _cost_of_filling(rows, pair, minus(filled, base)))
+    if rows.is_tight[pair]:  # all entries share the rounding of the centre's sum, since the base may be a light one
+        cost = accrued(cost, (excess(cost, base) * _shortfall_of_centre(rows, pair), 0.0))
     rows.bend, rows.bend_decay = whole_bend, min(mean_bend_decay, whole_bend)
     set_cost(rows, pair, cost)
     return abs(cost[0]) < np.inf
+
+
+@inline
+def _shortfall_of_centre(rows: SoftRows, pair: int) -> float:
+    left = (1.0, 0.0)
+    for entry in entries_of(rows.network, pair):
+        left = accrued(left, (-rows.upper[entry], 0.0))
+    return left[0] + left[1]
 
 
 @inline

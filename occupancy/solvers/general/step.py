@@ -17,7 +17,7 @@ from occupancy.solvers.general.hessian import (
     take_rises,
     to_nodes,
 )
-from occupancy.solvers.general.network import GROUND, UNIT, Network, entries_of, matters, pairs_of
+from occupancy.solvers.general.network import BOOST, GROUND, UNIT, Network, entries_of, matters, pairs_of
 from occupancy.solvers.settings import UNDERFLOW
 
 
@@ -165,7 +165,7 @@ class BellmanStep(Step):
     def factorise(self) -> None:
         if self.network.is_long_run:
             self.chain.factorise(True)
-            self.steps_to_anchor = self.network.live.astype(np.float64)
+            self.steps_to_anchor = self.network.live / BOOST  # in vast units, as a cycle may be left only by a restart
             self.chain.values(self.steps_to_anchor)
 
     def find(self, correction: float) -> float:
@@ -176,6 +176,7 @@ class BellmanStep(Step):
             with np.errstate(all="ignore"):
                 network.gain_rise[:] = network.rise[network.anchor] / self.steps_to_anchor[network.anchor]
                 network.rise -= network.gain_rise[network.component] * self.steps_to_anchor
+                network.gain_rise /= BOOST
         turn = _turn_policy(network)
         self.chain.visits(network.mass_growth)
         return max(_add_mass_growth(network, self.gain_effect.copy()), turn)

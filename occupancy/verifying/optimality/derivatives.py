@@ -93,10 +93,13 @@ def derivatives(problem: Problem, x: Table, p: Vector) -> Derivatives:
     if has_entropy:
         masses = x.sum(axis=1, keepdims=True)
         policy = x / (masses + (masses == 0))
-        mean = (temperatures * policy).sum(axis=1, keepdims=True)
-        logs = np.where(x > 0, np.log(policy), math.log(NEGLIGIBLE) - np.log(masses))
-        gradient += np.where(masses > 0, temperatures * (logs + 1) - mean, 0.0)  # without mass, see soft_minimum
-        spread = temperatures[..., None] + (temperatures - mean)[:, None]
+        # Tied cycles may differ by far less than the rounding of 1, so a nearly sure action's slope keeps its digits.
+        above_mean = temperatures - np.take_along_axis(temperatures, x.argmax(axis=1, keepdims=True), 1)
+        above_mean -= (above_mean * policy).sum(axis=1, keepdims=True)
+        logs = np.where(policy > 0.5, np.log1p(policy @ (identity - 1)), np.log(policy))
+        logs = np.where(x > 0, logs, math.log(NEGLIGIBLE) - np.log(masses))
+        gradient += np.where(masses > 0, temperatures * logs + above_mean, 0.0)  # without mass, see soft_minimum
+        spread = temperatures[..., None] + above_mean[:, None]
         coupling += temperatures[..., None] * identity - spread * policy[:, None]
     mass_bend += bend
     if of_entries is None:
