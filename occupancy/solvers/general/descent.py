@@ -17,7 +17,7 @@ from occupancy.polytope.problem import Problem
 from occupancy.solvers import settings
 from occupancy.solvers.engine import CONVERGED, ENDLESS, NO_VECTOR, OUT_OF_ITERATIONS, STALLED, TOO_MANY_STEPS
 from occupancy.solvers.general.classes import Classes, plan_shares, take_shares
-from occupancy.solvers.general.engine import GeneralEngine, begin, end, enter_stage, is_solved
+from occupancy.solvers.general.engine import GeneralEngine, begin, end, enter_stage
 from occupancy.solvers.general.line_search import LineSearch, has_fallen
 from occupancy.solvers.general.network import (
     GROUND,
@@ -30,6 +30,7 @@ from occupancy.solvers.general.network import (
     set_policy,
 )
 from occupancy.solvers.general.response import linearise, respond
+from occupancy.solvers.general.stopping import is_solved
 
 
 class Descent(GeneralEngine):

@@ -13,11 +13,12 @@ from occupancy.jit import Indices, Vector, inline, kernel, virtual
 from occupancy.polytope.problem import Problem, Solution
 from occupancy.solvers import settings
 from occupancy.solvers.engine import OUT_OF_ITERATIONS
-from occupancy.solvers.general.engine import GeneralEngine, begin, end, enter_stage, is_solved
+from occupancy.solvers.general.engine import GeneralEngine, begin, end, enter_stage
 from occupancy.solvers.general.network import LOG_UNIT, UNIT, log_of, pairs_of, predicted_move, release, set_policy
 from occupancy.solvers.general.response import respond
 from occupancy.solvers.general.rows import Rows
 from occupancy.solvers.general.step import NewtonStep
+from occupancy.solvers.general.stopping import is_solved
 from occupancy.status import FAILED, PAUSED, READY
 
 
